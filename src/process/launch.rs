@@ -150,12 +150,12 @@ fn become_reaper(watched: &OwnedFd, on_terminal: bool) -> io::Result<()> {
     let _leader = rustix::process::setsid()?;
     #[cfg(target_os = "linux")]
     rustix::process::set_child_subreaper(Some(_leader))?;
-    // SAFETY: both calls take plain numbers, and descriptors that are open.
-    let failed = unsafe {
-        (on_terminal && libc::ioctl(0, libc::TIOCSCTTY as _, 0) < 0)
-            || libc::dup2(watched.as_raw_fd(), LIFELINE) < 0
-    };
-    if failed { Err(io::Error::last_os_error()) } else { Ok(()) }
+    if on_terminal {
+        rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?;
+    }
+    // SAFETY: the call takes plain numbers, and `watched` is open.
+    let result = unsafe { libc::dup2(watched.as_raw_fd(), LIFELINE) };
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
 /// A running program. Dropping it ends the program and its descendants.

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use rquickjs::context::{EvalOptions, intrinsic};
 use rquickjs::{Coerced, Context, Ctx, Function, Object, Promise, Runtime, Value};
+use rustix::time::{ClockId, clock_gettime};
 use serde_json::Value as Json;
 use tokio_util::sync::CancellationToken;
 
@@ -46,10 +47,7 @@ pub(super) fn thread<T: Send + 'static>(
 
 /// This thread's CPU time. By the wall clock, a busy machine would fail a sound script.
 fn computed() -> Duration {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: the call writes only to `time`.
-    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
-    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }
 
 /// Compiles a script without running it.

@@ -7,14 +7,19 @@ use std::path::PathBuf;
 use anyhow::Context;
 use landlock::{ABI, AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr, path_beneath_rules};
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
+use rustix::thread::{CapabilitySet, capabilities, set_capabilities, set_no_new_privs};
 use tokio::process::Command;
 
 pub(super) const NAME: &str = "Landlock";
 pub(super) const NEEDS: &str = "Linux 5.13 or later with Landlock enabled";
 
-/// The capabilities with which root could read the runtime's memory or get around Landlock:
-/// `SYS_MODULE`, `SYS_RAWIO`, `SYS_PTRACE`, `SYS_ADMIN`, `MKNOD`, `PERFMON` and `BPF`.
-const DROPPED: [usize; 7] = [16, 17, 19, 21, 27, 38, 39];
+/// The capabilities with which root could read the runtime's memory or get around Landlock.
+const DROPPED: CapabilitySet = (CapabilitySet::SYS_MODULE.union(CapabilitySet::SYS_RAWIO))
+    .union(CapabilitySet::SYS_PTRACE)
+    .union(CapabilitySet::SYS_ADMIN)
+    .union(CapabilitySet::MKNOD)
+    .union(CapabilitySet::PERFMON)
+    .union(CapabilitySet::BPF);
 
 pub(super) fn probe() -> anyhow::Result<()> {
     ruleset(&[]).map(drop)
@@ -56,34 +61,16 @@ fn ruleset(writable: &[PathBuf]) -> anyhow::Result<OwnedFd> {
 
 /// The crate's own `restrict_self` is not promised to be safe after a fork.
 fn restrict(ruleset: &OwnedFd) -> io::Result<()> {
-    // SAFETY: both calls take plain numbers.
-    unsafe {
-        checked(libc::syscall(
-            libc::SYS_prctl,
-            libc::PR_SET_NO_NEW_PRIVS,
-            1_u64,
-            0_u64,
-            0_u64,
-            0_u64,
-        ))?;
-        checked(libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0))
-    }
+    set_no_new_privs(true)?;
+    // SAFETY: the call takes plain numbers.
+    let result = unsafe { libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0) };
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
 fn drop_capabilities() -> io::Result<()> {
-    const VERSION_3: u32 = 0x2008_0522;
-    let mut this_thread = [VERSION_3, 0];
-    // Effective, permitted and inheritable, for the low 32 capabilities and then the high.
-    let mut sets = [[0_u32; 3]; 2];
-    // SAFETY: the arrays have the layout of the header and data of capget(2).
-    checked(unsafe { libc::syscall(libc::SYS_capget, &raw mut this_thread, &raw mut sets) })?;
-    for capability in DROPPED {
-        sets[capability / 32].iter_mut().for_each(|set| *set &= !(1 << (capability % 32)));
+    let mut sets = capabilities(None)?;
+    for set in [&mut sets.effective, &mut sets.permitted, &mut sets.inheritable] {
+        set.remove(DROPPED);
     }
-    // SAFETY: as above.
-    checked(unsafe { libc::syscall(libc::SYS_capset, &raw mut this_thread, &raw const sets) })
-}
-
-fn checked(result: libc::c_long) -> io::Result<()> {
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+    Ok(set_capabilities(None, sets)?)
 }
