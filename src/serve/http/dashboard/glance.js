@@ -73,7 +73,7 @@ export function renderGlance(tree) {
   const cached = usage.cache_read ? ` · ${Math.round((100 * usage.cache_read) / usage.input)}% cached` : ''
   tile('tokens', `${tokens(usage)} tokens`, `${compact(usage.input)} in · ${compact(usage.output)} out${cached}`)
   const usd = usage.cost_usd ?? 0
-  const rate = `${dollars((usd * 60_000) / Math.max(1000, tree.end - created_at))} a minute so far`
+  const rate = `${dollars((usd * 60_000) / Math.max(1000, tree.end - created_at))} a minute${tree.isLive ? ' so far' : ''}`
   tile('cost', dollars(usd) || 'No cost known', usd ? rate : usage.input ? 'the model has no price set' : 'nothing spent yet')
 
   const asking = tree.those('approval').slice(0, MOST_APPROVALS).map(agent => {

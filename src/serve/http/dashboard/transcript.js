@@ -1,9 +1,10 @@
 // One agent's log as it grows, the reply that is streaming in, and the controls for that agent.
 
 import { act, events, post } from './api.js'
-import { count, fields, find, make, plural, write } from './dom.js'
+import { count, fields, find, make, plural, reconcile, write } from './dom.js'
 
 /** @import { Agent, Tree } from './model.js' */
+/** @typedef {{ message: string, steer: boolean }} Letter */
 
 /** Older items leave the page; `rookery log` prints them all. */
 const MOST_ITEMS = 2000
@@ -11,11 +12,20 @@ const MOST_ITEMS = 2000
 const LONG_TEXT = 4000
 const log = find('#log')
 const draft = find('#draft')
+const waiting = find('#unread')
 const scroll = find('#scroll')
 const form = find('#compose', HTMLFormElement)
+const field = find('#compose textarea', HTMLTextAreaElement)
+
+/** What was typed to each agent and not yet sent. @type {Map<string, string>} */
+const unsent = new Map()
+/** Messages from this page, by agent and id. The log has one only once it is read. @type {Map<string, Map<string, Letter>>} */
+const sent = new Map()
 
 const clock = new Intl.DateTimeFormat(undefined, { dateStyle: 'medium', timeStyle: 'medium' })
 
+/** @type {Transcript | undefined} */
+let shown
 let followsEnd = true
 scroll.onscroll = () => (followsEnd = scroll.scrollHeight - scroll.scrollTop - scroll.clientHeight < 40)
 
@@ -49,6 +59,8 @@ export class Transcript {
   deltas = []
   /** Calls that have no result yet. @type {Map<string, HTMLElement>} */
   calls = new Map()
+  /** The ids of the operator's messages in the log. @type {Set<string>} */
+  read = new Set()
   /** The open stream. @type {AbortController | undefined} */
   stream
   /** How far the tree had come when the stream last ended with it. */
@@ -61,20 +73,33 @@ export class Transcript {
   constructor(tree, agent) {
     this.tree = tree
     this.agent = agent
+    shown = this
     followsEnd = true
     log.replaceChildren()
     log.classList.remove('cut')
     draft.replaceChildren()
+    waiting.replaceChildren()
     const { id, label } = agent.info
+    form.reset()
+    field.value = unsent.get(id) ?? ''
+    field.oninput = () => unsent.set(id, field.value)
     find('#interrupt').onclick = event => act(event, () => post(`agents/${id}/interrupt`))
     find('#stop-agent').onclick = event =>
       act(event, () => confirm(`Stop “${label}” and all beneath it?`) && post(`agents/${id}/stop`))
-    form.onsubmit = event =>
-      act(event, async () => {
-        const { message, steer } = Object.fromEntries(new FormData(form))
-        await post(`agents/${id}/send`, { message, steer: Boolean(steer) })
-        form.reset()
-      })
+    form.onsubmit = event => act(event, () => this.#send())
+  }
+
+  async #send() {
+    const { id } = this.agent.info
+    const letter = { message: field.value, steer: new FormData(form).has('steer') }
+    const { message } = await (await post(`agents/${id}/send`, letter)).json()
+    sent.set(id, (sent.get(id) ?? new Map()).set(String(message), letter))
+    if (unsent.get(id) === letter.message) unsent.delete(id)
+    // Another agent may have been chosen meanwhile.
+    if (shown !== this) return
+    if (!unsent.has(id)) form.reset()
+    followsEnd = true
+    this.#paint()
   }
 
   /** Shows how the agent stands, and opens its stream if there may be more to read. */
@@ -85,7 +110,9 @@ export class Transcript {
     write(find('#agent-about'), `${id} · ${detail}`)
     find('#interrupt').hidden = status === 'ready' || !this.tree.isLive
     find('#stop-agent').hidden = status === 'ready' || !parent
-    form.hidden = !continuable
+    // The operator can also reach a one-shot agent, such as a map's row, if Rookery runs its loop.
+    form.hidden = !continuable && kind !== 'agent'
+    find('#compose label').hidden = kind === 'external'
     if (!this.stream && !document.hidden && this.endedAt < this.tree.seq) this.#follow()
   }
 
@@ -124,6 +151,9 @@ export class Transcript {
       log.firstElementChild?.remove()
       log.classList.add('cut')
     }
+    const unread = [...(sent.get(this.agent.info.id) ?? [])].filter(([id]) => !this.read.has(id))
+    reconcile(waiting, new Map(unread), ({ message, steer }) =>
+      item('mail', steer ? 'Sent. It is read at the next step' : 'Sent. It waits for a turn of its own', prose(message)))
     if (followsEnd) scroll.scrollTop = scroll.scrollHeight
   }
 
@@ -151,7 +181,8 @@ export class Transcript {
     switch (entry.type) {
       case 'turn/start':
       case 'turn/input':
-        return entry.mail.map(({ from, kind, status, text }) => {
+        return entry.mail.map(({ seq, from, kind, status, text }) => {
+          if (from === 'operator') this.read.add(String(seq))
           if (this.agent.info.kind === 'workflow') return item('call', '', folded('input', '', prose(text, 'pre')))
           const who = typeof from === 'string' ? from : this.#name(sender(from))
           const own = status ? [make('small', {}, status)] : []
@@ -177,10 +208,13 @@ export class Transcript {
         return []
       }
       case 'turn/end':
+        for (const call of this.calls.values()) call.className = 'cut-call'
         if (entry.stop_reason !== 'completed') {
           return [item('failure', entry.stop_reason, prose([entry.error, entry.text].filter(Boolean).join('\n\n')))]
         }
-        return entry.value === undefined ? [] : [item('result', 'result', prose(JSON.stringify(entry.value, null, 2), 'pre'))]
+        if (entry.value !== undefined) return [item('result', 'result', prose(JSON.stringify(entry.value, null, 2), 'pre'))]
+        // An external agent logs no replies, so its answer is here alone.
+        return this.agent.info.kind === 'external' && entry.text ? [item('reply', '', prose(entry.text))] : []
       case 'workflow/agent-end': {
         const { stop_reason, error = '', text = '', value } = entry.outcome
         const name = this.#name(entry.child)

@@ -5,7 +5,7 @@ interface CallId { step: number; index: number }
 interface Approval { call: CallId; tool: string; arguments: string }
 interface Pause { cause: 'operator' | 'budget' | 'endpoint' | 'approval'; message: string }
 interface Outcome { stop_reason: string; text?: string; value?: unknown; error?: string }
-interface Mail { from: string | Record<string, string>; kind: string; status?: string; text: string }
+interface Mail { seq: number; from: string | Record<string, string>; kind: string; status?: string; text: string }
 
 type Kind = 'agent' | 'external' | 'workflow' | 'command'
 type Doing = 'model' | 'tool' | 'children' | 'waiting' | 'approval' | 'nothing'
