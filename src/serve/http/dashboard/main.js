@@ -56,7 +56,7 @@ class Page {
     renderGlance(roster.tree)
     roster.render()
     this.showAgent()
-    return changes.seq < changes.tree.seq ? 0 : roster.tree.isLive ? 500 : 2000
+    return roster.tree.isBehind ? 0 : roster.tree.isLive ? 500 : 2000
   }
 
   showAgent() {

@@ -59,6 +59,11 @@ export class Tree {
     return this.info.status === 'running' && this.info.owned
   }
 
+  /** Whether more of the log is waiting to be read. */
+  get isBehind() {
+    return this.seq < this.info.seq
+  }
+
   /** A workflow root's line of progress, such as `Audit, 500/1000, 5 min left`. */
   get pace() {
     const root = this.agents.get(this.info.id)?.info

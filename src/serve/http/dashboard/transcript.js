@@ -8,6 +8,7 @@ import { count, fields, find, make, plural, reconcile, write } from './dom.js'
 
 /** Older items leave the page; `rookery log` prints them all. */
 const MOST_ITEMS = 2000
+const FIRST_ITEMS = 200
 /** A longer text shows its start until it is asked for. */
 const LONG_TEXT = 4000
 const log = find('#log')
@@ -113,6 +114,7 @@ export class Transcript {
     // The operator can also reach a one-shot agent, such as a map's row, if Rookery runs its loop.
     form.hidden = !continuable && kind !== 'agent'
     find('#compose label').hidden = kind === 'external'
+    if (this.unpainted.length) this.frame ||= requestAnimationFrame(() => this.#paint())
     if (!this.stream && !document.hidden && this.endedAt < this.tree.seq) this.#follow()
   }
 
@@ -146,15 +148,20 @@ export class Transcript {
     this.frame = 0
     this.deltas = this.deltas.filter(delta => delta.after >= this.replied)
     write(draft, this.deltas.map(delta => delta.text).join(''))
-    for (const element of this.unpainted.splice(0)) log.append(element)
-    for (let over = log.childElementCount - MOST_ITEMS; over > 0; over--) {
-      log.firstElementChild?.remove()
-      log.classList.add('cut')
-    }
+    // While a large tree loads, a long log's items would be laid out only to leave again.
+    const isPassing = this.tree.isBehind && log.childElementCount + this.unpainted.length > FIRST_ITEMS
+    if (!isPassing) this.#append()
     const unread = [...(sent.get(this.agent.info.id) ?? [])].filter(([id]) => !this.read.has(id))
     reconcile(waiting, new Map(unread), ({ message, steer }) =>
       item('mail', steer ? 'Sent. It is read at the next step' : 'Sent. It waits for a turn of its own', prose(message)))
     if (followsEnd) scroll.scrollTop = scroll.scrollHeight
+  }
+
+  #append() {
+    const fresh = this.unpainted.splice(0)
+    if (log.childElementCount + fresh.length > MOST_ITEMS) log.classList.add('cut')
+    log.append(...fresh.slice(-MOST_ITEMS))
+    for (let over = log.childElementCount - MOST_ITEMS; over > 0; over--) log.firstElementChild?.remove()
   }
 
   /** @param {Logged} logged @param {AbortSignal} signal */
