@@ -4,8 +4,10 @@
 //! goes on from the log.
 
 mod calls;
+mod check;
 mod compact;
 mod history;
+mod listener;
 mod prompt;
 mod recall;
 mod schema;
@@ -35,10 +37,7 @@ use crate::store::Term;
 use crate::tree::{Activation, Duty};
 use crate::types::text::panic_message;
 use crate::types::{AgentKind, Error, ErrorKind, Logged, Outcome, StopReason, Worktree};
-use crate::{process, workflow};
-
-/// Answers that may be tried against a `check` command.
-const CHECK_ATTEMPTS: u32 = 3;
+use crate::workflow;
 
 /// Everything that an activation starts from.
 pub(crate) struct Assignment {
@@ -105,8 +104,8 @@ type Settled = Option<mpsc::UnboundedReceiver<Arc<Logged>>>;
 
 async fn run(assignment: Assignment, settled: Settled) {
     let Assignment { scope, services, activation, session, term } = assignment;
-    if !activation.backoff.is_zero() {
-        tokio::time::sleep(activation.backoff).await;
+    if let Some(backoff) = activation.backoff {
+        tokio::time::sleep(backoff).await;
     }
     if activation.state.turn.as_ref().is_some_and(|turn| turn.cancelled.is_some()) {
         scope.cancel.cancel();
@@ -182,27 +181,4 @@ async fn cut_short(scope: &Scope) -> Outcome {
     };
     let cut = scope.cancel.run_until_cancelled(timed_out).await;
     cut.unwrap_or_else(|| Outcome::ended(StopReason::Aborted, "cancelled"))
-}
-
-/// What becomes of an answer.
-enum Verdict {
-    Final(Outcome),
-    /// The agent is told this, and answers again.
-    Again(String),
-}
-
-/// Holds answer number `attempt` against the agent's `check` command, if it has one.
-async fn check(scope: &Scope, answer: Outcome, attempt: u32) -> Verdict {
-    let Some(command) = &scope.profile.check else { return Verdict::Final(answer) };
-    drop(scope.act(Act::Running("check".into())));
-    let process::Finished { success, output } =
-        Box::pin(process::check(&scope.workspace, command)).await;
-    if success {
-        Verdict::Final(answer)
-    } else if attempt < CHECK_ATTEMPTS {
-        Verdict::Again(prompt::check_failed(command, &output))
-    } else {
-        let cause = format!("the check still fails after {attempt} attempts:\n{output}");
-        Verdict::Final(Outcome::failed(cause).with_text(answer.answer()))
-    }
 }

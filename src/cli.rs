@@ -12,6 +12,7 @@ mod inspect;
 mod progress;
 mod run;
 mod serve;
+mod signals;
 mod site;
 mod stdio;
 mod telemetry;

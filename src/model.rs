@@ -31,6 +31,7 @@ use self::gate::Gate;
 pub use self::hosted::{Model, ModelRequest, ModelStream};
 pub(crate) use self::route::Route;
 use crate::settings::Settings;
+use crate::types::Activity;
 use crate::types::{Pause, Result, Usage};
 
 /// The routes of one runtime, shared by all its trees and threads.
@@ -85,7 +86,7 @@ pub(crate) trait Caller: Send + Sync {
     /// The deltas so far are void; a retry follows.
     fn restart(&self);
     /// What the request is doing or waiting for.
-    fn progress(&self, activity: &str);
+    fn progress(&self, activity: Activity);
 }
 
 /// Why a request gave no reply.

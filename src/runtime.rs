@@ -1,11 +1,14 @@
 //! The public handle. Everything outside the library, the CLI included, goes through it.
 
+mod backend;
 mod builder;
 mod children;
 mod doctor;
 mod orders;
 mod placement;
 mod read;
+mod rows;
+mod start;
 mod threads;
 mod trees;
 mod workflow;
@@ -20,9 +23,11 @@ pub use self::doctor::Finding;
 pub use self::orders::{Outgoing, Sent};
 use self::placement::Placement;
 pub use self::read::Lagged;
+pub use self::rows::{MapResults, MapRow};
+pub use self::start::TreeRequest;
 use self::threads::Threads;
-pub use self::trees::{Finish, TreeRequest};
-pub use self::workflow::{MapResults, MapRow, Revision};
+pub use self::trees::Finish;
+pub use self::workflow::Revision;
 use crate::ports::{Provider, ProviderInfo};
 use crate::provider::ProviderGuard;
 use crate::settings::Settings;

@@ -68,7 +68,7 @@ struct Live {
     queued: bool,
     lingering: bool,
     /// Panics in this turn.
-    crashes: u32,
+    crashes: usize,
 }
 
 /// How much of a node's row the open batch must write.

@@ -1,11 +1,13 @@
 //! The vocabulary every other module shares: ids, messages, log entries and records. Data only.
 
+mod activity;
 mod agent;
 mod entry;
 mod error;
 mod id;
 mod mail;
 mod message;
+mod node;
 mod outcome;
 mod profile;
 pub(crate) mod text;
@@ -13,14 +15,16 @@ mod time;
 mod tree;
 mod usage;
 
+pub(crate) use activity::Activity;
+pub use activity::Hold;
 pub use agent::{AgentInfo, AgentKind, AgentStatus, Approval};
-pub(crate) use agent::{Descriptor, Halt, Link, Node, Span, State, Turn, Worktree};
 pub use entry::{Compaction, Entry, Event, JournalKey, Logged, Seen, ToolResult};
 pub use error::{Error, ErrorKind, Result};
 pub use id::{AgentId, CallId, Digest, Seq, TreeId};
 pub(crate) use mail::Inbox;
 pub use mail::{Mail, MailKind, Sender};
 pub use message::{Block, CallResult, Message, Preamble, Reply, ReplyStop, ToolCall, ToolSchema};
+pub(crate) use node::{Descriptor, Halt, Link, Node, Span, State, Turn, Worktree};
 pub use outcome::{Outcome, StopReason};
 pub(crate) use profile::{Profile, SharedProfile};
 pub use profile::{SandboxMode, ToolFilter};

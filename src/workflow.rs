@@ -5,10 +5,14 @@
 //! the worker asks for. Every outcome reaches the script by way of a commit, so a replay sees the
 //! order that the live run saw.
 
+mod file;
 mod input;
 mod journal;
+mod map;
 mod meta;
 mod progress;
+mod ralph;
+mod result;
 mod rows;
 mod template;
 #[cfg(test)]
@@ -24,10 +28,15 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio::sync::mpsc::UnboundedReceiver;
 
-pub use self::input::{Map, Ralph, Workflow, WorkflowResult};
-pub(crate) use self::input::{Program, Redo};
+pub(crate) use self::input::Program;
+pub use self::input::Workflow;
+pub use self::map::Map;
+pub(crate) use self::map::Redo;
 use self::progress::Progress;
+pub use self::ralph::Ralph;
+pub use self::result::WorkflowResult;
 use crate::ports::{Act, Exit, Scope};
+use crate::types::Activity;
 use crate::types::{ErrorKind, Logged, Outcome, Seq, StopReason};
 
 /// How often a run stores how far it has come.
@@ -81,7 +90,7 @@ pub(crate) async fn run(
             }
             _ = tick.tick() => {
                 if let Some(line) = progress.line() {
-                    scope.progress(&line);
+                    scope.progress(Activity::other(&line));
                 }
             }
         }

@@ -15,7 +15,8 @@ use super::prompt;
 use super::turn::{Flow, Turn};
 use crate::ports::{Act, AnyTool, CallContext, Effect, Exit, Output, spans};
 use crate::process::{Keys, blocking};
-use crate::types::text::{clip, headline, panic_message, suggestion};
+use crate::types::Activity;
+use crate::types::text::{clip, panic_message, suggestion};
 use crate::types::{Approval, CallId, Entry, Error, ErrorKind, Result, ToolFilter, ToolResult};
 
 /// What came of running a call.
@@ -89,13 +90,13 @@ impl Turn<'_> {
         let effect = |call| self.tool(call).map(|tool| tool.spec.effect);
         let calls = &self.history.calls[group.clone()];
         let only_reads = calls.iter().all(|call| effect(call) == Some(Effect::ReadOnly));
-        let name = calls[0].request.name.clone();
+        let activity = Activity::other(&calls[0].request.name);
         if effect(&calls[0]) == Some(Effect::Effectful) {
             self.log(Entry::CallStarted { call: self.call_id(group.start) });
         }
         // A read changes nothing, so it need not wait for the commit before it.
         let must_wait = self.has_unsent() && !only_reads;
-        let committed = self.commit(Act::Running(headline(&name, 64)));
+        let committed = self.commit(Act::Running(activity));
         if must_wait {
             committed.await?;
         }

@@ -1,14 +1,18 @@
 //! Shortening a history that nears or passes its window: old tool results are pruned and, if
 //! that is not enough, the oldest part is summarised. The log keeps the originals.
 
+use std::future::ready;
+
 use futures::TryStreamExt;
 
 use super::history::{History, PRUNED_BYTES, latest_compaction, window_bytes};
+use super::listener::Listener;
 use super::prompt;
 use super::recall::read_log;
-use super::turn::{Listener, Turn};
+use super::turn::Turn;
 use crate::model::{Fault, Prompt};
-use crate::ports::{Act, AgentQuery, AgentScope, LogQuery};
+use crate::ports::{Act, AgentQuery, AgentScope, LogQuery, first_turn};
+use crate::types::Activity;
 use crate::types::text::{BYTES_PER_TOKEN, clip};
 use crate::types::{AgentInfo, Compaction, Entry, Logged, Message, Preamble, Result, Seq};
 
@@ -23,7 +27,7 @@ impl Turn<'_> {
         size: usize,
         overflow: bool,
     ) -> Result<Result<bool, Fault>> {
-        self.scope.progress("compacting");
+        self.scope.progress(Activity::other("compacting"));
         self.commit(Act::Record).await?;
         let log = read_log(self.scope, self.context_from).await?;
         let before = latest_compaction(&log);
@@ -73,24 +77,16 @@ impl Turn<'_> {
     /// The agent's first message, if it lies before `keep_from`.
     async fn first_task(&self, keep_from: Seq) -> Result<String> {
         let agent = self.scope.seat.agent;
-        let mut log = self.scope.tree.log(LogQuery::agent(agent).limit(4));
-        while let Some(Logged { seq, entry, .. }) = log.try_next().await? {
-            if let Entry::TurnStarted { mail } = entry {
-                let texts = mail.iter().filter(|_| seq < keep_from);
-                let texts: Vec<_> =
-                    texts.map(|mail| prompt::mail(mail, agent.is_root(), PRUNED_BYTES)).collect();
-                return Ok(texts.join("\n\n"));
-            }
-        }
-        Ok(String::new())
+        let first = first_turn(self.scope.tree.log(LogQuery::agent(agent).limit(4))).await?;
+        let (_, mail) = first.filter(|(seq, _)| *seq < keep_from).unwrap_or_default();
+        let texts = mail.iter().map(|mail| prompt::mail(mail, agent.is_root(), PRUNED_BYTES));
+        Ok(texts.collect::<Vec<_>>().join("\n\n"))
     }
 
     async fn working_children(&self) -> Result<Vec<AgentInfo>> {
         let agent = self.scope.seat.agent;
-        let query = AgentQuery { limit: usize::MAX, ..AgentQuery::new(agent, AgentScope::Working) };
-        let mut working = self.scope.tree.agents(query).await?;
-        working.retain(|other| other.parent == Some(agent));
-        Ok(working)
+        let working = self.scope.tree.agents(AgentQuery::new(agent, AgentScope::Working));
+        working.try_filter(|other| ready(other.parent == Some(agent))).try_collect().await
     }
 
     /// Folds `record` into `summary`, in as many requests as it takes for each to fit.

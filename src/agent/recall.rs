@@ -67,8 +67,7 @@ pub(super) async fn read_log(scope: &Scope, from: Seq) -> Result<Vec<Logged>> {
 async fn read(scope: &Scope, spans: &[Span]) -> Result<Vec<Logged>> {
     let mut log = Vec::new();
     for span in spans {
-        let before = Seq(span.from.0.saturating_sub(1));
-        let query = LogQuery::agent(span.agent).after(before).until(span.to);
+        let query = LogQuery::agent(span.agent).starting_at(span.from).until(span.to);
         log.extend(scope.tree.log(query).try_collect::<Vec<_>>().await?);
     }
     Ok(log)

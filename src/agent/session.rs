@@ -4,18 +4,18 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::TryStreamExt;
 use parking_lot::Mutex;
 
+use super::check::{Verdict, check};
 use super::schema::{self, AnswerSchema};
-use super::{Services, Verdict, check, cut_short, exit_for, prompt};
+use super::{Services, cut_short, exit_for, prompt};
 use crate::ports::{
     Act, Exit, LogQuery, Scope, Session, SessionContext, StartError, StartRequest, TreeContext,
+    first_turn,
 };
 use crate::tree::{Activation, Duty};
-use crate::types::{
-    AgentId, AgentKind, Entry, Mail, Outcome, Profile, Result, Seq, State, StopReason,
-};
+use crate::types::Activity;
+use crate::types::{AgentId, AgentKind, Mail, Outcome, Profile, Result, State, StopReason};
 
 /// How long a session has to end its turn once it is told to.
 const CANCEL_GRACE: Duration = Duration::from_secs(8);
@@ -107,12 +107,12 @@ async fn open(
     let request = start_request(
         tree,
         &descriptor.label,
-        descriptor.worktree.map(|worktree| worktree.owner),
+        descriptor.worktree_owner(),
         &scope.profile,
         descriptor.continuable,
         state.conversation.clone(),
     );
-    scope.progress("starting");
+    scope.progress(Activity::other("starting"));
     provider.open(request).await.map_err(|error| match error {
         StartError::Paused(pause) => Exit::Paused(pause),
         StartError::Refused(_) | StartError::Failed(_) => Exit::Ended(Outcome::failed(error)),
@@ -121,16 +121,11 @@ async fn open(
 
 /// The text of the mail that began the open turn.
 async fn prompt(scope: &Scope, state: &State, duty: Duty) -> Result<String> {
-    let join =
-        |mail: Vec<Mail>| mail.into_iter().map(|mail| mail.text).collect::<Vec<_>>().join("\n\n");
     if let Duty::Begin(mail) = duty {
-        return Ok(join(mail));
+        return Ok(Mail::joined(mail));
     }
-    let query = LogQuery::agent(scope.seat.agent).after(Seq(state.turn_from.0 - 1)).limit(1);
-    let task = match scope.tree.log(query).try_next().await?.map(|logged| logged.entry) {
-        Some(Entry::TurnStarted { mail }) => join(mail),
-        _ => String::new(),
-    };
+    let log = scope.tree.log(LogQuery::at(scope.seat.agent, state.turn_from));
+    let task = Mail::joined(first_turn(log).await?.unwrap_or_default().1);
     let was_dispatched = state.turn.as_ref().is_some_and(|turn| turn.dispatched);
     Ok(if was_dispatched { prompt::cut_off_by_restart(&task) } else { task })
 }

@@ -8,19 +8,17 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
-use tokio_util::sync::CancellationToken;
-use tracing::Instrument;
 
+use super::check::{Verdict, check};
 use super::history::History;
+use super::listener::Listener;
 use super::recall::recall;
 use super::services::Kit;
-use super::{Services, Verdict, check, cut_short, exit_for, prompt, schema};
-use crate::model::{Caller, Fault, Prompt, Route};
-use crate::ports::{Act, Exit, Receipt, Scope, Step, StepDecision, spans};
+use super::{Services, cut_short, exit_for, prompt, schema};
+use crate::model::{Fault, Prompt, Route};
+use crate::ports::{Act, Exit, Receipt, Scope, Step, StepDecision};
 use crate::tree::{Activation, Duty};
-use crate::types::{
-    Entry, Event, Outcome, Pause, PauseCause, Reply, ReplyStop, Result, Seq, StopReason, Usage,
-};
+use crate::types::{Entry, Outcome, Pause, PauseCause, ReplyStop, Result, Seq, StopReason};
 
 /// Replies in a row whose calls are all cut off or malformed, before the turn fails.
 const MAX_BOTCHED: u32 = 4;
@@ -81,7 +79,7 @@ impl<'a> Turn<'a> {
             })?;
         let kit = services.kit(scope, &route).map_err(exit_for)?;
         let history = recall(scope, services, &route, &state, duty).await.map_err(exit_for)?;
-        scope.assume_progress("thinking");
+        scope.assume_thinking();
         Ok(Self {
             scope,
             services,
@@ -205,7 +203,7 @@ impl<'a> Turn<'a> {
         if !has_claimed {
             let mail = self.commit(Act::Step).await?.mail;
             self.history.apply(&Entry::Input { mail });
-            self.scope.assume_progress("thinking");
+            self.scope.assume_thinking();
         }
         for hook in self.services.hooks.iter() {
             let step = Step {
@@ -280,59 +278,5 @@ fn exit_for_fault(fault: Fault) -> Exit {
                 format!("the conversation cannot be made to fit the context window: {cause}");
             Exit::Ended(Outcome::ended(StopReason::MaxTokens, cause))
         }
-    }
-}
-
-/// The agent's side of a request. A summary's text is not the agent's, and is not `streamed`.
-pub(super) struct Listener<'a> {
-    pub(super) scope: &'a Scope,
-    pub(super) streamed: Option<&'a Mutex<String>>,
-}
-
-impl Listener<'_> {
-    pub(super) async fn request(&self, route: &Route, prompt: Prompt<'_>) -> Result<Reply, Fault> {
-        let span = spans::request(self.scope, route.name());
-        let replied = route.respond(prompt, self).instrument(span.clone()).await;
-        match &replied {
-            Ok(reply) => spans::replied(&span, reply),
-            Err(Fault::Drained) => {}
-            Err(Fault::Paused(_)) => spans::end(&span, "paused"),
-            Err(Fault::Overflow(_) | Fault::Failed(_)) => spans::end(&span, "error"),
-        }
-        replied
-    }
-}
-
-impl Caller for Listener<'_> {
-    fn admit(&self) -> Result<(), Pause> {
-        let tree = self.scope.context();
-        tree.meter.admit(&tree.settings.limits)
-    }
-
-    fn drain(&self) -> &CancellationToken {
-        &self.scope.context().drain
-    }
-
-    fn spent(&self, usage: Usage) {
-        self.scope.charge(usage);
-    }
-
-    fn delta(&self, text: &str) {
-        if let Some(streamed) = self.streamed {
-            streamed.lock().push_str(text);
-            self.scope.delta(text);
-        }
-    }
-
-    fn restart(&self) {
-        if self.streamed.is_some_and(|streamed| !std::mem::take(&mut *streamed.lock()).is_empty()) {
-            let tree = self.scope.context();
-            tree.events.send(Event::Retry { agent: self.scope.seat.agent }).ok();
-        }
-    }
-
-    fn progress(&self, activity: &str) {
-        self.scope.clock.set_running(activity == "thinking");
-        self.scope.progress(activity);
     }
 }

@@ -7,66 +7,18 @@ use futures::TryStreamExt;
 use rookery::{
     AgentKind, AgentQuery, AgentScope, Finish, Outcome, PauseCause, Seq, TreeId, TreeStatus,
 };
+use rookery::{Pause, TreeInfo};
 use serde_json::json;
-use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::mpsc;
 
 use super::exit::{Exit, FAILED, PAUSED};
 use super::format::{self, note, print, print_json};
+use super::signals::Signals;
 use super::site::Site;
 use super::workflow::{self, Format, Narrator};
 use super::{control, detach, progress};
 
 /// How long work in flight may go on after a signal. A second signal ends the wait.
 const GRACE: Duration = Duration::from_secs(5);
-/// How long a signal may go unheeded before it ends the process.
-const UNHEARD: Duration = Duration::from_secs(10);
-
-/// Ctrl-C and SIGTERM. Catch them before a tree starts, so that neither is ever a crash.
-pub(super) struct Signals(mpsc::Receiver<u8>);
-
-impl Signals {
-    pub(super) fn catch() -> Result<Self> {
-        let (mut interrupt, mut terminate) =
-            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-        let (caught, codes) = mpsc::channel(1);
-        tokio::spawn(async move {
-            loop {
-                let code = tokio::select! {
-                    _ = interrupt.recv() => 130,
-                    _ = terminate.recv() => 143,
-                };
-                caught.send(code).await.ok();
-                // A command that waits for a database that is down would never get to it.
-                if tokio::time::timeout(UNHEARD, caught.reserve()).await.is_err() {
-                    note("rookery: the store does not answer. Every committed step is kept");
-                    note("next: rookery doctor");
-                    std::process::exit(code.into());
-                }
-            }
-        });
-        Ok(Self(codes))
-    }
-
-    /// Awaits `work`, unless a signal comes first.
-    pub(super) async fn unless<T>(
-        &mut self,
-        work: impl Future<Output = rookery::Result<T>>,
-    ) -> Result<T> {
-        tokio::select! {
-            result = work => Ok(result?),
-            code = self.next() => {
-                let cause = "interrupted before the tree's owner had answered; it may still obey".into();
-                Err(Exit { code, cause, next: Some("rookery tree".into()) }.into())
-            }
-        }
-    }
-
-    /// Waits for the next signal, and gives the exit code that it calls for.
-    pub(super) async fn next(&mut self) -> u8 {
-        self.0.recv().await.unwrap_or(FAILED)
-    }
-}
 
 /// Runs until `tree` is quiet, and prints what it came to.
 pub(super) async fn attend(site: &Site, tree: TreeId, signals: Signals) -> Result<()> {
@@ -149,26 +101,7 @@ async fn conclude(
             return Ok(());
         }
         (_, Some(pause), _) => {
-            let (mut cause, mut next) = (format!("paused: {}", pause.message), resume);
-            match pause.cause {
-                PauseCause::Budget if pause.message.contains("max_tokens") => {
-                    next += " --set limits.max_tokens=MORE"
-                }
-                PauseCause::Budget => next += " --set limits.max_cost_usd=MORE",
-                PauseCause::Approval => {
-                    let mut agents = site
-                        .runtime()
-                        .await?
-                        .all_agents(AgentQuery::new(id.root(), AgentScope::Working));
-                    while let Some(agent) = agents.try_next().await? {
-                        if let Some(asked) = control::approval_id(&agent) {
-                            cause += &format!("\n  {}", control::approval_line(site, &agent));
-                            next = site.command(format_args!("approve {asked}"));
-                        }
-                    }
-                }
-                PauseCause::Operator | PauseCause::Endpoint => {}
-            }
+            let (cause, next) = paused(site, tree, pause, resume).await?;
             (signal.unwrap_or(PAUSED), cause, next)
         }
         (_, _, Some(outcome)) => {
@@ -190,4 +123,35 @@ async fn conclude(
         _ => (signal.unwrap_or(PAUSED), "the process that ran it has gone".into(), resume),
     };
     Err(Exit { code, cause, next: Some(next) }.into())
+}
+
+/// Why `tree` is paused, and the command that gets it past that.
+async fn paused(
+    site: &Site,
+    tree: &TreeInfo,
+    pause: &Pause,
+    resume: String,
+) -> Result<(String, String)> {
+    let runtime = site.runtime().await?;
+    let (mut cause, mut next) = (format!("paused: {}", pause.message), resume);
+    match pause.cause {
+        PauseCause::Budget => {
+            let cap = runtime.tree_settings(tree.id).await?.limits.max_tokens;
+            let is_tokens = cap.is_some_and(|cap| tree.usage.tokens() >= cap);
+            let setting = if is_tokens { "max_tokens" } else { "max_cost_usd" };
+            next += &format!(" --set limits.{setting}=MORE");
+        }
+        PauseCause::Approval => {
+            let mut agents =
+                runtime.all_agents(AgentQuery::new(tree.id.root(), AgentScope::Working));
+            while let Some(agent) = agents.try_next().await? {
+                if let Some(asked) = control::approval_id(&agent) {
+                    cause += &format!("\n  {}", control::approval_line(site, &agent));
+                    next = site.command(format_args!("approve {asked}"));
+                }
+            }
+        }
+        PauseCause::Operator | PauseCause::Endpoint => {}
+    }
+    Ok((cause, next))
 }

@@ -5,10 +5,11 @@ use futures::TryStreamExt;
 use rookery::{AgentId, AgentInfo, AgentQuery, AgentScope, CallId, Outgoing};
 use serde_json::json;
 
-use super::attend::{Signals, attend};
+use super::attend::attend;
 use super::exit::{Exit, USAGE, usage};
 use super::format::{note, print_json};
 use super::run::text;
+use super::signals::Signals;
 use super::site::Site;
 
 #[derive(clap::Args)]
@@ -188,15 +189,9 @@ pub(super) async fn rm(site: &Site, args: Rm) -> Result<()> {
             }
             .into());
         }
-        let info = runtime.tree(tree).await?;
-        if info.owned && !args.force {
+        if runtime.tree(tree).await?.owned && !args.force {
             let next = Some(site.command(format_args!("rm --force {tree}")));
             return Err(Exit { code: USAGE, cause: format!("{tree} is running"), next }.into());
-        }
-        // Stopping also commits the work in any open worktree to its branch.
-        if !info.status.is_finished() {
-            runtime.stop(root).await?;
-            runtime.wait(tree).await?;
         }
         runtime.remove(tree).await?;
         done(site, "removed", root)?;

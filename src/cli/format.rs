@@ -4,7 +4,8 @@ use std::borrow::Cow;
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
-use rookery::{AgentId, AgentInfo, AgentKind, AgentStatus, Timestamp, TreeInfo, TreeStatus, Usage};
+use rookery::Hold;
+use rookery::{AgentInfo, AgentStatus, Timestamp, TreeInfo, Usage};
 use serde::Serialize;
 
 /// `text` without the control characters that could drive a terminal.
@@ -68,13 +69,6 @@ pub(super) fn cost(usage: &Usage) -> String {
     }
 }
 
-pub(super) fn tree_status(tree: &TreeInfo) -> String {
-    match tree.status {
-        TreeStatus::Running if !tree.owned => "cut off".into(),
-        status => status.to_string(),
-    }
-}
-
 /// How far a tree has come, in one line.
 pub(super) fn totals(tree: &TreeInfo) -> String {
     let (ended, usage) = (tree.agents - tree.working, &tree.usage);
@@ -87,11 +81,6 @@ pub(super) fn totals(tree: &TreeInfo) -> String {
     line.trim_end().to_owned()
 }
 
-pub(super) fn id(id: AgentId, kind: AgentKind) -> String {
-    let is_job = matches!(kind, AgentKind::Command | AgentKind::Workflow) && !id.is_root();
-    if is_job { id.as_job() } else { id.to_string() }
-}
-
 pub(super) const AGENT_COLUMNS: &str =
     "ID               STATUS      SILENT  TOKENS     COST  AGENT";
 
@@ -101,8 +90,7 @@ pub(super) fn agent_row(agent: &AgentInfo, now: Timestamp) -> String {
         (AgentStatus::Ready, Some(reason)) => reason.to_string(),
         (status, _) => status.to_string(),
     };
-    let is_active =
-        agent.status == AgentStatus::Running && agent.activity.as_deref() != Some("queued");
+    let is_active = agent.status == AgentStatus::Running && agent.hold != Some(Hold::Queued);
     let silent = if is_active { duration(now.since(agent.active_at)) } else { String::new() };
     let doing = match (&agent.approval, &agent.activity) {
         (Some(approval), _) => format!(" · {} waits for approval", approval.tool),
@@ -110,6 +98,6 @@ pub(super) fn agent_row(agent: &AgentInfo, now: Timestamp) -> String {
         _ => String::new(),
     };
     let indent = "  ".repeat(agent.level.min(12) as usize);
-    let (id, tokens, cost) = (id(agent.id, agent.kind), tokens(&agent.total), cost(&agent.total));
+    let (id, tokens, cost) = (agent.name(), tokens(&agent.total), cost(&agent.total));
     format!("{id}  {status:<10} {silent:>7} {tokens:>7} {cost:>8}  {indent}{}{doing}", agent.label)
 }

@@ -66,10 +66,8 @@ pub(super) async fn ls(site: &Site, args: Ls) -> Result<()> {
         let mut table =
             "ID               STATUS        AGE  AGENTS  TOKENS     COST  TASK".to_owned();
         for tree in &trees {
-            let (status, age) = (
-                format::tree_status(tree),
-                format::duration(Timestamp::now().since(tree.created_at)),
-            );
+            let (status, age) =
+                (tree.standing(), format::duration(Timestamp::now().since(tree.created_at)));
             let (tokens, cost) = (format::tokens(&tree.usage), format::cost(&tree.usage));
             table += &format!(
                 "\n{}  {status:<9} {age:>7} {:>7} {tokens:>7} {cost:>8}  {}",
@@ -101,7 +99,7 @@ pub(super) async fn tree(site: &Site, args: Tree) -> Result<()> {
         writeln!(
             out,
             "{}{} · {}",
-            format::tree_status(&tree),
+            tree.standing(),
             pause.unwrap_or_default(),
             format::totals(&tree)
         )?;

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use console::{Term, style, truncate_str};
+use rookery::Hold;
 use rookery::{
     AgentId, AgentInfo, AgentKind, AgentQuery, AgentScope, Runtime, Timestamp, TreeId, TreeInfo,
 };
@@ -127,10 +128,10 @@ async fn plain(site: &Site, id: TreeId, narrator: &mut Narrator) -> Result<()> {
     loop {
         tokio::time::sleep(PLAIN_LOOK).await;
         narrator.news(runtime).await?.iter().for_each(note);
-        // What holds an agent up is worth a line at once. Its usual work is one word.
-        let news = |agent: &AgentInfo| match (&agent.approval, &agent.activity) {
+        // What holds an agent up is worth a line at once.
+        let news = |agent: &AgentInfo| match (&agent.approval, agent.hold) {
             (Some(_), _) => Some(super::control::approval_line(site, agent)),
-            (_, Some(wait)) if wait.contains(';') => Some(wait.clone()),
+            (_, Some(Hold::Delayed)) => agent.activity.clone(),
             _ => None,
         };
         let mut holdups: HashSet<_> = working(runtime, id).await?.iter().filter_map(news).collect();

@@ -5,8 +5,9 @@ use std::io::{self, Read};
 use anyhow::Result;
 use rookery::Revision;
 
-use super::attend::{Signals, attend, attend_since};
+use super::attend::{attend, attend_since};
 use super::exit::usage;
+use super::signals::Signals;
 use super::site::Site;
 use super::workflow::Again;
 

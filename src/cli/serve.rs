@@ -11,9 +11,9 @@ use axum::serve::ListenerExt;
 use rookery::{CancellationToken, Runtime};
 use tokio::net::TcpListener;
 
-use super::attend::Signals;
 use super::exit::usage;
 use super::format::note;
+use super::signals::Signals;
 use super::site::Site;
 use crate::serve::bounds;
 use crate::serve::http::{Guard, Server, router};

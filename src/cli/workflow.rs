@@ -2,6 +2,7 @@
 
 mod narrate;
 mod output;
+mod table;
 
 use std::fs;
 use std::num::{NonZeroU32, NonZeroU64, NonZeroUsize};
@@ -13,8 +14,9 @@ use serde_json::Value;
 
 pub(super) use self::narrate::Narrator;
 pub(super) use self::output::{Format, print_result};
-use super::attend::{Signals, attend_since};
+use super::attend::attend_since;
 use super::exit::usage;
+use super::signals::Signals;
 use super::site::Site;
 
 /// The highest row that `--redo` can name, which bounds what a range costs.

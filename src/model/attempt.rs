@@ -10,6 +10,7 @@ use super::endpoint::Spec;
 #[cfg(test)]
 use super::tests::wall_clock;
 use super::{Caller, ModelError};
+use crate::types::Activity;
 use crate::types::Usage;
 use crate::types::text::BYTES_PER_TOKEN;
 
@@ -52,7 +53,7 @@ impl<'a> Pulse<'a> {
     pub(super) fn beat(&self, text: &str) {
         self.latest.store(self.started.elapsed().as_millis() as u64, Relaxed);
         self.flowing.store(true, Relaxed);
-        self.caller.progress("thinking");
+        self.caller.progress(Activity::Thinking);
         if !text.is_empty() {
             self.spoken.store(true, Relaxed);
             self.caller.delta(text);

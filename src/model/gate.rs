@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use super::{Caller, Fault};
+use crate::types::Activity;
 use crate::types::Timestamp;
 
 /// Timers stand still while a laptop sleeps, so a long wait looks at the wall clock this often.
@@ -69,7 +70,7 @@ impl Gate {
             let permit = match self.permits.try_acquire() {
                 Ok(permit) => permit,
                 Err(_) => {
-                    caller.progress("queued");
+                    caller.progress(Activity::Queued);
                     let turn = caller.drain().run_until_cancelled(self.permits.acquire());
                     turn.await.and_then(Result::ok).ok_or(Fault::Drained)?
                 }
@@ -153,7 +154,7 @@ pub(super) fn backoff(failures: u32) -> Duration {
 pub(super) async fn wait(caller: &dyn Caller, why: &str, until: Timestamp) -> Result<(), Fault> {
     let date = httpdate::fmt_http_date(SystemTime::UNIX_EPOCH + until.since(Timestamp(0)));
     let time = date.rsplit(' ').nth(1).unwrap_or_default();
-    caller.progress(&format!("{why}; retrying at {time} UTC"));
+    caller.progress(Activity::Delayed(format!("{why}; retrying at {time} UTC")));
     while let left = until.since(Timestamp::now())
         && !left.is_zero()
     {

@@ -18,6 +18,7 @@ use tokio::sync::watch;
 use super::*;
 use crate::settings::Wire;
 use crate::testing::{Say, ScriptedModel, ScriptedServer, Talk};
+use crate::types::Activity;
 use crate::types::{
     Block, CallResult, Message, PauseCause, Preamble, Reply, ReplyStop, ToolCall, ToolSchema,
 };
@@ -99,8 +100,8 @@ impl Caller for Agent {
         });
     }
 
-    fn progress(&self, activity: &str) {
-        self.told.send_modify(|told| told.activities.push(activity.into()));
+    fn progress(&self, activity: Activity) {
+        self.told.send_modify(|told| told.activities.push(activity.to_string()));
     }
 }
 

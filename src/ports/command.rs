@@ -1,11 +1,17 @@
 //! What can be asked of a tree.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use crate::types::{
-    AgentId, AgentKind, Approval, CallId, Entry, Link, Mail, Outcome, Pause, Seq, SharedProfile,
-    Usage,
+    Activity, AgentId, AgentKind, Approval, CallId, Entry, Link, Mail, Outcome, Pause, Seq,
+    SharedProfile, Usage,
 };
+
+/// The wait before each restart of an activation or a provider that has panicked.
+pub(crate) const RESTART_BACKOFF: [Duration; 3] =
+    [Duration::from_millis(25), Duration::from_millis(125), Duration::from_millis(525)];
 
 /// One request to a supervisor. It is applied whole or refused whole.
 #[derive(Debug)]
@@ -44,9 +50,9 @@ pub(crate) enum Act {
     /// Claims the mail that joins the running turn, just before a model request.
     Step,
     /// Says what the agent is doing, and that it is alive.
-    Progress(String),
+    Progress(Activity),
     /// As `Progress`, for a tool or a check: the agent has no need of the model meanwhile.
-    Running(String),
+    Running(Activity),
     /// Says that a session is about to get this turn's work.
     Dispatched,
     /// Keeps an external product's id for the conversation.

@@ -4,6 +4,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{Act, ChildRequest, Scope, Workspace};
+use crate::types::Activity;
 use crate::types::{Entry, Error, ErrorKind, Outcome, Pause, ToolFilter, Usage};
 
 /// The most declined requests that one outcome lists.
@@ -137,13 +138,22 @@ pub struct StartRequest {
 pub enum StartError {
     /// The request, or the provider's settings, ask for what cannot be done.
     #[error(transparent)]
-    Refused(Error),
+    Refused(#[from] Error),
     /// This child cannot start.
     #[error("{0}")]
     Failed(String),
     /// No child can, as when a login has expired. The tree pauses.
     #[error("{}", .0.message)]
     Paused(Pause),
+}
+
+impl From<StartError> for Error {
+    fn from(error: StartError) -> Self {
+        match error {
+            StartError::Refused(error) => error,
+            error => Self::new(ErrorKind::StartFailed, error),
+        }
+    }
 }
 
 /// A live conversation with an external agent.
@@ -178,7 +188,7 @@ impl SessionContext<'_> {
 
     /// Says what the agent is doing, such as a tool's name.
     pub fn activity(&self, activity: &str) {
-        self.scope.progress(activity);
+        self.scope.progress(Activity::other(activity));
     }
 
     /// Charges the tree's budget.
@@ -188,8 +198,7 @@ impl SessionContext<'_> {
 
     /// The pause to end the turn with, if the tree's budget is spent.
     pub fn within_budget(&self) -> Result<(), Pause> {
-        let tree = self.scope.context();
-        tree.meter.admit(&tree.settings.limits)
+        self.scope.context().admit()
     }
 
     /// Lists a request that was refused in the turn's [`Outcome::declined`].

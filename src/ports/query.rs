@@ -2,7 +2,10 @@
 
 use std::path::PathBuf;
 
-use crate::types::{AgentId, Seq, TreeId};
+use futures::TryStreamExt;
+use futures::stream::BoxStream;
+
+use crate::types::{AgentId, Entry, Logged, Mail, Result, Seq, TreeId};
 
 const PAGE: usize = 100;
 
@@ -77,9 +80,19 @@ impl LogQuery {
         Self { agent: Some(agent), ..Self::tree(agent.tree()) }
     }
 
+    /// The entries of `agent` from `seq` on, for a reader that wants only the first.
+    pub(crate) fn at(agent: AgentId, seq: Seq) -> Self {
+        Self::agent(agent).starting_at(seq).limit(1)
+    }
+
     /// Only those after `seq`.
     pub fn after(self, seq: Seq) -> Self {
         Self { after: seq, ..self }
+    }
+
+    /// Only those from `seq` on.
+    pub(crate) fn starting_at(self, seq: Seq) -> Self {
+        self.after(Seq(seq.0.saturating_sub(1)))
     }
 
     /// Only those up to and including `seq`.
@@ -91,4 +104,17 @@ impl LogQuery {
     pub fn limit(self, limit: usize) -> Self {
         Self { limit, ..self }
     }
+}
+
+/// Every entry that a [`LogQuery`] matches, read a page at a time.
+pub(crate) type Log = BoxStream<'static, Result<Logged>>;
+
+/// Where the first turn in `log` began, and the mail that it began with.
+pub(crate) async fn first_turn(mut log: Log) -> Result<Option<(Seq, Vec<Mail>)>> {
+    while let Some(Logged { seq, entry, .. }) = log.try_next().await? {
+        if let Entry::TurnStarted { mail } = entry {
+            return Ok(Some((seq, mail)));
+        }
+    }
+    Ok(None)
 }

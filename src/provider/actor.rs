@@ -2,7 +2,6 @@
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::time::Duration;
 
 use actix::{Actor, Addr, Context, Handler, Message};
 use async_trait::async_trait;
@@ -10,13 +9,11 @@ use futures::FutureExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use crate::ports::{
-    Plan, Provider, ProviderInfo, Session, SessionContext, StartError, StartRequest,
+    Plan, Provider, ProviderInfo, RESTART_BACKOFF, Session, SessionContext, StartError,
+    StartRequest,
 };
 use crate::types::text::panic_message;
 use crate::types::{Outcome, Pause};
-
-/// The waits before each new attempt after a panic.
-const RESTART_BACKOFF_MS: [u64; 3] = [25, 125, 525];
 
 /// A provider in the registry. Dropping the future of a call cancels the provider's work.
 #[derive(Clone)]
@@ -103,11 +100,11 @@ async fn restarting<T, F>(attempt: impl Fn() -> F) -> Result<T, StartError>
 where
     F: Future<Output = Result<T, StartError>>,
 {
-    let mut backoffs = RESTART_BACKOFF_MS.into_iter();
+    let mut backoffs = RESTART_BACKOFF.into_iter();
     loop {
         match (AssertUnwindSafe(attempt()).catch_unwind().await, backoffs.next()) {
             (Ok(result), _) => return result,
-            (Err(_), Some(ms)) => tokio::time::sleep(Duration::from_millis(ms)).await,
+            (Err(_), Some(backoff)) => tokio::time::sleep(backoff).await,
             (Err(panic), None) => {
                 let message = format!("the provider keeps panicking: {}", panic_message(&*panic));
                 return Err(StartError::Failed(message));

@@ -1,17 +1,17 @@
-//! Putting a runtime together. This is the only place that chooses implementations.
+//! Putting a runtime together.
 
 use std::collections::HashMap;
-use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::{env, fs, path, thread};
+use std::thread;
 
+use super::backend::{self, Opened, resolve};
 use super::{Runtime, Threads};
 use crate::model::{Model, Routes};
 use crate::ports::{AnyTool, Hook, Provider, Toolset};
 use crate::provider::{InProcess, Providers};
-use crate::settings::{Secrets, Settings};
-use crate::store::{Backend, Sqlite, Store, as_url};
+use crate::settings::Settings;
+use crate::store::Store;
 use crate::supervisor::{Forest, Parts};
 use crate::tool::AgentTools;
 use crate::tool::workflow::WorkflowTools;
@@ -163,11 +163,9 @@ impl Builder {
             |error| Error::new(ErrorKind::Store, format!("cannot start the runtime: {error}"));
         let cores = || thread::available_parallelism().map_or(1, |cores| (cores.get() - 1).min(4));
         let (store, service) = (self.store.clone(), self.service.clone());
-        let url = store.as_deref().and_then(as_url);
-        let server = url.map(|url| (url.to_owned(), self.settings.environment.clone()));
-        let opening = tokio::task::spawn_blocking(move || match server {
-            Some((url, environment)) => open_server(&url, &environment, service.as_deref()),
-            None => open_store(store.as_deref()),
+        let environment = self.settings.environment.clone();
+        let opening = tokio::task::spawn_blocking(move || {
+            backend::open(store.as_deref(), &environment, service.as_deref())
         });
         let (threads, arbiters) =
             Threads::start(self.threads.unwrap_or_else(cores)).await.map_err(system)?;
@@ -199,52 +197,4 @@ impl Builder {
             _threads: Arc::new(threads),
         })
     }
-}
-
-struct Opened {
-    backend: Arc<dyn Backend>,
-    homes: PathBuf,
-    /// The store's own files.
-    private: Vec<PathBuf>,
-}
-
-fn open_store(path: Option<&Path>) -> Result<Opened> {
-    let Some(path) = path.map(resolve) else {
-        let homes = resolve(&env::temp_dir()).join(format!("rookery-{:x}", fastrand::u64(..)));
-        return Ok(Opened { backend: Arc::new(Sqlite::in_memory()?), homes, private: Vec::new() });
-    };
-    let beside =
-        |suffix: &str| PathBuf::from(OsString::from_iter([path.as_os_str(), suffix.as_ref()]));
-    let (files, owners) = (beside("-files"), beside("-files").join("owners"));
-    let backend = Arc::new(Sqlite::open(&path, owners.clone())?);
-    Ok(Opened {
-        backend,
-        homes: files.join("trees"),
-        private: vec![beside(""), beside("-wal"), beside("-shm"), owners],
-    })
-}
-
-#[cfg(feature = "postgres")]
-fn open_server(url: &str, environment: &Secrets, service: Option<&str>) -> Result<Opened> {
-    use etcetera::BaseStrategy;
-    let backend = Arc::new(crate::store::Postgres::open(url, environment, service)?);
-    let state = etcetera::base_strategy::Xdg::new().ok().and_then(|xdg| xdg.state_dir());
-    let files = state.ok_or_else(|| Error::invalid("there is no state folder; set HOME"))?;
-    let homes = resolve(&files.join("rookery/postgres-files/trees"));
-    Ok(Opened { backend, homes, private: Vec::new() })
-}
-
-#[cfg(not(feature = "postgres"))]
-fn open_server(_: &str, _: &Secrets, _: Option<&str>) -> Result<Opened> {
-    Err(Error::new(ErrorKind::BadStore, "a store at a URL needs Rookery's `postgres` feature"))
-}
-
-/// `path` with its links resolved, as far as it exists.
-fn resolve(path: &Path) -> PathBuf {
-    let path = path::absolute(path).unwrap_or_else(|_| path.into());
-    let resolved = path.ancestors().find_map(|existing| {
-        let rest = path.strip_prefix(existing).ok()?;
-        Some(fs::canonicalize(existing).ok()?.iter().chain(rest).collect())
-    });
-    resolved.unwrap_or(path)
 }

@@ -3,7 +3,7 @@
 use tokio_util::sync::CancellationToken;
 
 use super::{Runtime, Sent};
-use crate::ports::{ChildRequest, Command, NewChild, Order, StartError};
+use crate::ports::{ChildRequest, Command, NewChild, Order};
 use crate::supervisor::{Handoff, Opening, Parent, bounded, prepare};
 use crate::types::{AgentId, AgentStatus, Error, ErrorKind, Link, Outcome, Result};
 
@@ -82,15 +82,11 @@ impl Runtime {
             futures::try_join!(self.forest.services(tree), self.forest.store.node(parent))?;
         let profile = bounded(&node.profile, parent, &services.context.settings);
         let above = Parent { descriptor: &node.descriptor, profile: &profile };
-        let prepared = tokio::select! {
+        let (child, session) = tokio::select! {
             biased;
             () = cancel.cancelled() => return Err(Error::new(ErrorKind::Cancelled, "the start was cancelled")),
             prepared = prepare(&services, above, request, link == Link::Notice) => prepared?,
         };
-        let (child, session) = prepared.map_err(|error| match error {
-            StartError::Refused(error) => error,
-            error => Error::new(ErrorKind::StartFailed, error),
-        })?;
         let (child, session) = (NewChild { link, ..child }, Handoff::new(session.into()));
         // The tree may be closing just as the child arrives.
         loop {

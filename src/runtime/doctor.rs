@@ -6,8 +6,7 @@ use serde::Serialize;
 
 use super::Runtime;
 use crate::ports::Workspace;
-use crate::process::{self, blocking, sandbox};
-use crate::tool::definition;
+use crate::process::{self, sandbox};
 use crate::types::{Profile, TreeId, Usage};
 
 /// One thing that [`Runtime::diagnose`] looked at.
@@ -42,18 +41,6 @@ impl Runtime {
             Finding::new("sandbox", sandbox::probe().map(Into::into)),
         ];
 
-        let (workspace, user_folder) = (folder.clone(), parts.user_folder.clone());
-        let (definitions, warnings) =
-            blocking(move || definition::load(&workspace, user_folder.as_deref())).await;
-        let names: Vec<_> = definitions.iter().map(|definition| &*definition.name).collect();
-        let names = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
-        findings.extend(
-            [Ok(names)]
-                .into_iter()
-                .chain(warnings.into_iter().map(Err))
-                .map(|trial| Finding::new("definitions", trial)),
-        );
-
         let settings = Arc::clone(&parts.settings);
         let services = match self
             .forest
@@ -63,6 +50,11 @@ impl Runtime {
             Ok(services) => services,
             Err(error) => return [findings, vec![Finding::new("tools", Err(error))]].concat(),
         };
+        let names: Vec<_> = services.context.definitions.iter().map(|it| &*it.name).collect();
+        let names = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
+        let trials =
+            [Ok(names)].into_iter().chain(services.context.broken_definitions.iter().map(Err));
+        findings.extend(trials.map(|trial| Finding::new("definitions", trial)));
         let profile = Profile {
             sandbox: self.settings().sandbox.mode.unwrap_or_default(),
             ..Profile::default()

@@ -61,19 +61,12 @@ impl Runtime {
 
     /// A page of agents.
     pub async fn agents(&self, query: AgentQuery) -> Result<Vec<AgentInfo>> {
-        self.forest.store.agents(query).await
+        self.forest.store.agents_page(query).await
     }
 
     /// Every agent that `query` matches, read a page at a time.
     pub fn all_agents(&self, query: AgentQuery) -> BoxStream<'static, Result<AgentInfo>> {
-        let store = self.forest.store.clone();
-        let pages = stream::try_unfold((store, query), |(store, query)| async move {
-            let page = store.agents(query).await?;
-            let next =
-                page.last().map(|last| AgentQuery { after: Some(last.id), limit: 1000, ..query });
-            Ok::<_, Error>(next.map(|next| (stream::iter(page).map(Ok), (store, next))))
-        });
-        pages.try_flatten().boxed()
+        self.forest.store.agents(query)
     }
 
     /// A page of a log.

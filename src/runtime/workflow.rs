@@ -1,27 +1,13 @@
 //! Workflows as the roots of trees.
 
-use std::sync::Arc;
-
-use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
-use schemars::JsonSchema;
-use serde::Serialize;
-use serde_json::Value;
-
 use super::{Runtime, TreeRequest};
 use crate::agent::AnswerSchema;
 use crate::ports::LogQuery;
 use crate::process::{blocking, repository};
 use crate::provider::SPAWN;
 use crate::settings::Settings;
-use crate::types::{
-    AgentId, AgentKind, Entry, Error, ErrorKind, Result, Seq, StopReason, ToolFilter, TreeId,
-    TreeStatus,
-};
+use crate::types::{AgentKind, Error, ErrorKind, Result, ToolFilter, TreeId, TreeStatus};
 use crate::workflow::{Map, Program, Redo, Workflow, WorkflowResult};
-
-/// How many rows' outcomes are read from the store at once.
-const ROWS_IN_FLIGHT: usize = 64;
 
 /// What to change as a workflow resumes.
 #[derive(Clone, Debug, Default)]
@@ -34,44 +20,6 @@ pub struct Revision {
     pub redo: Vec<u32>,
     /// A map's new limit. Unset, a trial that has completed goes on to every row.
     pub limit: Option<usize>,
-}
-
-/// A map's rows, as last committed.
-#[non_exhaustive]
-pub struct MapResults {
-    /// How many rows the input has. A trial runs fewer.
-    pub total: usize,
-    /// The names of the input's columns or keys.
-    pub columns: Vec<String>,
-    /// The JSON Schema of each result.
-    pub schema: Option<Value>,
-    /// As [`Map::prefers_csv`].
-    pub prefers_csv: bool,
-    /// The rows within the limit, in input order. They are read as they are needed.
-    pub rows: BoxStream<'static, Result<MapRow>>,
-}
-
-/// One row of a map.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
-#[non_exhaustive]
-pub struct MapRow {
-    /// Its place in the input, from 0.
-    pub index: usize,
-    /// What the input has there.
-    pub item: Value,
-    /// How its agent ended, if it has.
-    pub status: Option<StopReason>,
-    /// Its agent's text or structured output, if it completed.
-    pub result: Value,
-    /// The cause, if it ended in any other way.
-    pub error: Option<String>,
-    /// Its agent.
-    pub agent: Option<AgentId>,
-    /// The git branch that holds an isolated row's changes.
-    pub branch: Option<String>,
-    /// What an external agent asked to do beyond its sandbox, and was refused.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub declined: Vec<String>,
 }
 
 impl Runtime {
@@ -168,57 +116,12 @@ impl Runtime {
         self.resume_as(tree, settings, input.await?).await
     }
 
-    /// A map's results so far, or `None` if `tree` is no map.
-    pub async fn map_results(&self, tree: TreeId) -> Result<Option<MapResults>> {
-        let Some(Program::Map(mut map)) = self.workflow(tree).await?.map(|run| run.program) else {
-            return Ok(None);
-        };
-        // Rows end in any order, and results can be large. So only their places are collected.
-        let own = LogQuery::agent(tree.root());
-        let mut endings = vec![None; map.count()];
-        let mut log = self.entries(own);
-        while let Some(logged) = log.try_next().await? {
-            let (row, ending) = match logged.entry {
-                Entry::Called { key, .. } => (key.occurrence, None),
-                Entry::Settled { key, .. } => (key.occurrence, Some(logged.seq)),
-                _ => continue,
-            };
-            if let Some(latest) = endings.get_mut(row as usize) {
-                *latest = ending;
-            }
-        }
-        map.restore_rows(self.entries(own.limit(1))).await?;
-        let (total, columns) = (map.rows.len(), map.rows.columns().to_vec());
-        let (schema, prefers_csv) = (map.schema.clone(), map.prefers_csv);
-        let (map, runtime) = (Arc::new(map), self.clone());
-        let rows = stream::iter(endings).enumerate().map(move |(index, ending)| {
-            let at = ending.map(|seq| own.after(Seq(seq.0 - 1)).limit(1));
-            runtime.clone().row(map.clone(), index, at)
-        });
-        let rows = rows.buffered(ROWS_IN_FLIGHT).boxed();
-        Ok(Some(MapResults { total, columns, schema, prefers_csv, rows }))
-    }
-
-    async fn row(self, map: Arc<Map>, index: usize, ending: Option<LogQuery>) -> Result<MapRow> {
-        let mut row = MapRow { index, item: map.rows.item(index), ..MapRow::default() };
-        if let Some(query) = ending
-            && let Some(logged) = self.log(query).await?.pop()
-            && let Entry::Settled { child, outcome, .. } = logged.entry
-        {
-            row.result = outcome.result();
-            (row.status, row.error) = (Some(outcome.stop_reason), outcome.error);
-            (row.agent, row.branch, row.declined) = (child, outcome.branch, outcome.declined);
-        }
-        Ok(row)
-    }
-
     /// The input of `tree`'s latest attempt, if it is a workflow that has begun one.
-    async fn workflow(&self, tree: TreeId) -> Result<Option<Workflow>> {
+    pub(super) async fn workflow(&self, tree: TreeId) -> Result<Option<Workflow>> {
         if self.tree(tree).await?.kind != AgentKind::Workflow {
             return Ok(None);
         }
         let from = self.forest.store.node(tree.root()).await?.state.turn_from;
-        let query = LogQuery::agent(tree.root()).after(Seq(from.0.saturating_sub(1)));
-        Workflow::first_in(self.entries(query.limit(1))).await
+        Workflow::first_in(self.entries(LogQuery::at(tree.root(), from))).await
     }
 }

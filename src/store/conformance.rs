@@ -234,7 +234,7 @@ async fn lists_come_in_order_and_in_pages(open: Open<'_>) {
     let updated = vec![NodeUpdate { id: b, state: State::default(), answers: Some(Vec::new()) }];
     store.commit(leases[0], &Batch { created, updated, ..running() }).await.unwrap();
     let ids = async |of, scope, after| {
-        let agents = store.agents(AgentQuery { after, ..AgentQuery::new(of, scope) }).await;
+        let agents = store.agents_page(AgentQuery { after, ..AgentQuery::new(of, scope) }).await;
         Vec::from_iter(agents.unwrap().into_iter().map(|agent| agent.id))
     };
     assert_eq!(ids(root, AgentScope::Children, None).await, [a, b]);

@@ -9,7 +9,7 @@ use futures::{StreamExt, TryStreamExt};
 use super::Store;
 use super::backend::{Row, Statement, damaged, decode, sql};
 use super::batch::ENTRY_VERSION;
-use crate::ports::{AgentQuery, AgentScope, LogQuery, TreeQuery};
+use crate::ports::{AgentQuery, AgentScope, Log, LogQuery, TreeQuery};
 use crate::types::{
     AgentId, AgentInfo, Error, ErrorKind, Inbox, Logged, Node, Outcome, Profile, Result, Seq,
     Setup, SharedProfile, Tally, Timestamp, TreeId, TreeInfo,
@@ -126,7 +126,7 @@ impl Store {
         Ok((agent_info(&mut row)?, row.json::<Vec<Outcome>>()?.pop()))
     }
 
-    pub(crate) async fn agents(&self, query: AgentQuery) -> Result<Vec<AgentInfo>> {
+    pub(crate) async fn agents_page(&self, query: AgentQuery) -> Result<Vec<AgentInfo>> {
         let AgentQuery { of, scope, after, limit } = query;
         let after_key = after.map_or(-1, AgentId::key);
         let statement = match scope {
@@ -162,6 +162,18 @@ impl Store {
             }
         };
         self.backend.read(statement).await?.iter_mut().map(agent_info).collect()
+    }
+
+    /// Every agent that `query` matches, read a page at a time.
+    pub(crate) fn agents(&self, query: AgentQuery) -> BoxStream<'static, Result<AgentInfo>> {
+        let pages = stream::try_unfold((self.clone(), Some(query)), |(store, query)| async move {
+            let Some(query) = query else { return Ok::<_, Error>(None) };
+            let page = store.agents_page(query).await?;
+            let last = page.last().filter(|_| page.len() >= query.limit);
+            let next = last.map(|last| AgentQuery { after: Some(last.id), limit: 1000, ..query });
+            Ok(Some((stream::iter(page).map(Ok), (store, next))))
+        });
+        pages.try_flatten().boxed()
     }
 
     async fn path(&self, id: AgentId) -> Result<Vec<u8>> {
@@ -209,7 +221,7 @@ impl Store {
     }
 
     /// Every entry that `query` matches, read a page at a time.
-    pub(crate) fn log(&self, query: LogQuery) -> BoxStream<'static, Result<Logged>> {
+    pub(crate) fn log(&self, query: LogQuery) -> Log {
         let pages = stream::try_unfold((self.clone(), Some(query)), |(store, query)| async move {
             let Some(query) = query else { return Ok::<_, Error>(None) };
             let page = store.log_page(query).await?;

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::open::known_tools;
+use super::authority::known_tools;
 use crate::agent::{Services, start_request};
 use crate::ports::{
     ChildRequest, NewChild, Plan, ProviderInfo, Session, StartError, Workspace, unsupported,
@@ -25,91 +25,104 @@ pub(crate) struct Parent<'a> {
 /// A child, and the session that has been opened for it.
 type Prepared = (NewChild, Option<Box<dyn Session>>);
 
-/// Checks `request` and has its provider prepare it. The outer error is a refusal before the
-/// provider was asked. Nothing is stored, so dropping the future or its value undoes it all.
+/// Checks `request` and has its provider prepare it. Nothing is stored, so dropping the future or
+/// its value undoes it all.
 pub(crate) async fn prepare(
     services: &Services,
     parent: Parent<'_>,
     mut request: ChildRequest,
     continuable: bool,
-) -> Result<Result<Prepared, StartError>> {
+) -> Result<Prepared, StartError> {
+    let name = request.provider.as_deref().unwrap_or(SPAWN);
+    let provider = services.providers.get(name, &services.context.settings)?;
+    admit(services, &provider.info, parent, &mut request, continuable)?;
+    let profile = profile(services, &provider.info, parent, &mut request).await?;
+    services.check_schema(&profile)?;
+
+    let label = headline(request.label.as_deref().unwrap_or(&request.prompt), LABEL_CHARS);
+    let worktree = parent.descriptor.worktree_owner();
+    let start = start_request(&services.context, &label, worktree, &profile, continuable, None);
+    let plan = provider.prepare(start.clone()).await?;
+    // A continuable child opens a session for each turn, and an isolated one has no folder yet.
+    let opens_now = plan == Plan::External && !continuable && !request.isolated;
+    let session = if opens_now { Some(provider.open(start).await?) } else { None };
+    let child = NewChild {
+        kind: if plan == Plan::External { AgentKind::External } else { AgentKind::Agent },
+        label,
+        provider: provider.info.name.clone(),
+        phase: request.phase,
+        prompt: request.prompt,
+        profile,
+        link: Link::Notice,
+        continuable,
+        forked: plan == Plan::Forked,
+        isolated: request.isolated,
+        counted: true,
+    };
+    Ok((child, session))
+}
+
+/// Completes `request`, and refuses it if `provider` cannot honour all of it.
+fn admit(
+    services: &Services,
+    provider: &ProviderInfo,
+    parent: Parent<'_>,
+    request: &mut ChildRequest,
+    continuable: bool,
+) -> Result<()> {
     if request.prompt.trim().is_empty() {
         return Err(Error::invalid("the prompt is empty"));
     }
-    let name = request.provider.as_deref().unwrap_or(SPAWN);
-    let provider = services.providers.get(name, &services.context.settings)?;
-    let info = &provider.info;
-    if info.in_process {
+    if provider.in_process {
         let filters = request.tools.iter().chain(&request.grant);
-        known_tools(
-            services,
-            filters.flat_map(|filter| filter.allow.iter().flatten().chain(&filter.deny)),
-        )?;
+        let names = filters.flat_map(|filter| filter.allow.iter().flatten().chain(&filter.deny));
+        known_tools(services, names)?;
     }
-    apply_definition(services, info, &mut request)?;
+    apply_definition(services, provider, request)?;
     // A provider that cannot filter tools cannot honour a parent's narrow grant either.
     if parent.profile.grant != ToolFilter::default() {
         request.tools.get_or_insert_default();
     }
-    info.supports(&request, continuable)?;
-    if !info.in_process
-        && !info.capabilities.tool_filter
+    provider.supports(request, continuable)?;
+    if !provider.in_process
+        && !provider.capabilities.tool_filter
         && let Some(tool) = services.context.settings.tools.unattended().deny.first()
     {
         let what =
             format!("tools.approve: it can neither wait for approval of `{tool}` nor hide it");
-        return Err(unsupported(&info.name, &what));
+        return Err(unsupported(&provider.name, &what));
     }
+    Ok(())
+}
 
-    let worktree = parent.descriptor.worktree.map(|worktree| worktree.owner);
+/// Takes out of `request` what the child is and may do, within its parent's own authority.
+async fn profile(
+    services: &Services,
+    provider: &ProviderInfo,
+    Parent { descriptor, profile: above }: Parent<'_>,
+    request: &mut ChildRequest,
+) -> Result<SharedProfile> {
     let cwd = match &request.cwd {
-        Some(cwd) => inside(&services.context.workspace(worktree, parent.profile), cwd).await?,
-        None => parent.profile.cwd.clone(),
+        Some(cwd) => {
+            inside(&services.context.workspace(descriptor.worktree_owner(), above), cwd).await?
+        }
+        None => above.cwd.clone(),
     };
-    let narrowed = |filter: &Option<ToolFilter>| {
-        filter.as_ref().map(|filter| filter.and(&parent.profile.grant))
-    };
-    let tools = narrowed(&request.tools).unwrap_or_else(|| parent.profile.grant.clone());
-    let profile = SharedProfile::from(Profile {
-        model: model(services, info, parent.profile, request.model)?,
-        persona: request.persona,
-        grant: narrowed(&request.grant).unwrap_or_else(|| tools.clone()),
+    let narrowed = |filter: &ToolFilter| filter.and(&above.grant);
+    let tools = request.tools.as_ref().map_or_else(|| above.grant.clone(), narrowed);
+    Ok(SharedProfile::from(Profile {
+        model: model(services, provider, above, request.model.take())?,
+        persona: request.persona.take(),
+        grant: request.grant.as_ref().map_or_else(|| tools.clone(), narrowed),
         tools,
-        schema: request.output_schema,
+        schema: request.output_schema.take(),
         max_output_bytes: request.max_output_bytes,
-        sandbox: request
-            .sandbox
-            .map_or(parent.profile.sandbox, |mode| mode.min(parent.profile.sandbox)),
+        sandbox: request.sandbox.map_or(above.sandbox, |mode| mode.min(above.sandbox)),
         cwd,
-        max_depth: request.max_depth.into_iter().chain(parent.profile.max_depth).min(),
-        check: request.check,
+        max_depth: request.max_depth.into_iter().chain(above.max_depth).min(),
+        check: request.check.take(),
         timeout_s: request.timeout_s,
-    });
-    services.check_schema(&profile)?;
-
-    let label = headline(request.label.as_deref().unwrap_or(&request.prompt), LABEL_CHARS);
-    let start = start_request(&services.context, &label, worktree, &profile, continuable, None);
-    Ok(async {
-        let plan = provider.prepare(start.clone()).await?;
-        // A continuable child opens a session for each turn, and an isolated one has no folder yet.
-        let opens_now = plan == Plan::External && !continuable && !request.isolated;
-        let session = if opens_now { Some(provider.open(start).await?) } else { None };
-        let child = NewChild {
-            kind: if plan == Plan::External { AgentKind::External } else { AgentKind::Agent },
-            label,
-            provider: info.name.clone(),
-            phase: request.phase,
-            prompt: request.prompt,
-            profile,
-            link: Link::Notice,
-            continuable,
-            forked: plan == Plan::Forked,
-            isolated: request.isolated,
-            counted: true,
-        };
-        Ok((child, session))
-    }
-    .await)
+    }))
 }
 
 /// Fills in `request` from the definition that it names.

@@ -11,10 +11,10 @@ use futures::stream::BoxStream;
 use super::{Envelope, Forest, Parent, Supervisor, prepare};
 use crate::agent::Services;
 use crate::ports::{
-    Act, AgentQuery, ChildRequest, Command, LogQuery, NewChild, Receipt, Scope, Session,
-    StartError, TreeContext, TreePort,
+    Act, AgentQuery, ChildRequest, Command, Log, LogQuery, NewChild, Receipt, Scope, Session,
+    StartError, Terms, TreeContext, TreePort,
 };
-use crate::types::{AgentId, AgentInfo, CallId, Error, ErrorKind, Link, Logged, Outcome, Result};
+use crate::types::{AgentId, AgentInfo, Error, ErrorKind, Outcome, Result};
 
 pub(super) struct Handle {
     forest: Arc<Forest>,
@@ -61,35 +61,31 @@ impl TreePort for Handle {
         &self,
         scope: &Scope,
         request: ChildRequest,
-        call: Option<CallId>,
-        link: Link,
-        continuable: bool,
-        counted: bool,
+        Terms { call, link, continuable, counted }: Terms,
     ) -> Result<Receipt> {
         let parent = Parent { descriptor: &scope.descriptor, profile: &scope.profile };
         let drain = &self.context().drain;
         let prepared =
             drain.run_until_cancelled(prepare(&self.services, parent, request, continuable));
-        match prepared.await.ok_or_else(closing)?? {
+        match prepared.await.ok_or_else(closing)? {
             Ok((child, session)) => {
                 let child = NewChild { link, counted, ..child };
                 self.submit(scope.command(Vec::new(), Act::Spawn { call, child }), session).await
             }
-            Err(StartError::Refused(error)) => Err(error),
-            Err(StartError::Failed(cause)) => Err(Error::new(ErrorKind::StartFailed, cause)),
             Err(StartError::Paused(pause)) => {
                 self.submit(Command::Drain(Some(pause)), None).await?;
                 Err(closing())
             }
+            Err(error) => Err(error.into()),
         }
     }
 
-    fn log(&self, query: LogQuery) -> BoxStream<'static, Result<Logged>> {
+    fn log(&self, query: LogQuery) -> Log {
         self.forest.store.log(query)
     }
 
-    async fn agents(&self, query: AgentQuery) -> Result<Vec<AgentInfo>> {
-        self.forest.store.agents(query).await
+    fn agents(&self, query: AgentQuery) -> BoxStream<'static, Result<AgentInfo>> {
+        self.forest.store.agents(query)
     }
 
     async fn agent(&self, id: AgentId) -> Result<(AgentInfo, Option<Outcome>)> {

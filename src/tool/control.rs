@@ -1,6 +1,7 @@
 //! Talking to other agents: `send_message`, `interrupt_agent`, `list_agents` and `report`.
 
 use async_trait::async_trait;
+use futures::{StreamExt, TryStreamExt};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -128,7 +129,7 @@ pub(super) async fn page(
     const LINE_BYTES: usize = 200;
     let limit = (cx.output_cap / LINE_BYTES).clamp(5, 100);
     let query = AgentQuery { after, limit: limit + 1, ..AgentQuery::new(cx.agent(), scope) };
-    let agents = cx.scope.tree.agents(query).await?;
+    let agents: Vec<_> = cx.scope.tree.agents(query).take(query.limit).try_collect().await?;
     let mut lines: Vec<_> = agents.iter().take(limit).filter_map(line).collect();
     if agents.len() > limit {
         lines.push(format!("There are more: call again with after={}.", agents[limit - 1].id));

@@ -48,12 +48,16 @@ const CLAUDE_TOOLS: &[(&[&str], &[&str])] = &[
 
 type FrontMatter = BTreeMap<String, Value>;
 
-/// The definitions of `workspace` and, given `user_folder`, the user's, by name; and a warning
-/// for each broken file. The workspace's win over the user's, and ours over Claude Code's. Blocks.
-pub(crate) fn load(workspace: &Path, user_folder: Option<&Path>) -> (Vec<Definition>, Vec<String>) {
-    let mut folders = vec![workspace.join(".rookery"), workspace.join(".claude")];
-    folders.extend(user_folder.map(Path::to_owned));
-    folders.extend(user_folder.and_then(|_| std::env::home_dir()).map(|home| home.join(".claude")));
+/// The definitions of `workspace` and of the user, by name, and a warning for each broken file.
+/// The workspace's win over the user's, and ours over Claude Code's. Blocks.
+pub(crate) fn load(
+    workspace: &Path,
+    user_folder: &Path,
+    home: Option<&Path>,
+) -> (Vec<Definition>, Vec<String>) {
+    let mut folders =
+        vec![workspace.join(".rookery"), workspace.join(".claude"), user_folder.into()];
+    folders.extend(home.map(|home| home.join(".claude")));
     let (mut definitions, mut warnings) = (BTreeMap::new(), Vec::new());
     for folder in folders.iter().map(|folder| folder.join("agents")).filter(|it| it.is_dir()) {
         let mut files = WalkBuilder::new(folder);
@@ -222,7 +226,8 @@ mod tests {
             fs::create_dir_all(path.parent().unwrap()).unwrap();
             fs::write(path, text).unwrap();
         }
-        let (definitions, warnings) = load(workspace.path(), None);
+        let (definitions, warnings) =
+            load(workspace.path(), &workspace.path().join("config"), None);
         let ours = Definition { name: "a".into(), description: "ours".into(), ..<_>::default() };
         assert_eq!(definitions, [ours]);
         let warnings: Vec<_> = warnings.iter().filter_map(|it| it.rsplit('/').next()).collect();

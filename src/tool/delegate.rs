@@ -9,7 +9,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::ports::{
-    AnyTool, CallContext, ChildRequest, ProviderInfo, Tool, ToolOutput, ToolSpec, TreeContext,
+    AnyTool, CallContext, ChildRequest, ProviderInfo, Terms, Tool, ToolOutput, ToolSpec,
+    TreeContext,
 };
 use crate::provider::{FORK, SPAWN, canonical};
 use crate::settings::{Delegation, DelegationMode};
@@ -173,11 +174,7 @@ impl Tool for Delegate {
         let in_background = args.run_in_background.unwrap_or(self.continuable);
         let link = if in_background { Link::Notice } else { Link::Call(cx.call) };
         let continuable = self.continuable && in_background;
-        Ok(cx
-            .scope
-            .tree
-            .delegate(cx.scope, request, Some(cx.call), link, continuable, true)
-            .await?
-            .into())
+        let terms = Terms { call: Some(cx.call), link, continuable, counted: true };
+        Ok(cx.scope.tree.delegate(cx.scope, request, terms).await?.into())
     }
 }

@@ -17,13 +17,6 @@ use crate::types::{AgentId, AgentInfo, AgentKind, AgentStatus, Entry, StopReason
 const DEFAULT_WAIT_MS: u64 = 30_000;
 const MAX_WAIT_MS: u64 = 600_000;
 
-fn name(job: &AgentInfo) -> String {
-    match job.kind {
-        AgentKind::Command | AgentKind::Workflow => job.id.as_job(),
-        AgentKind::Agent | AgentKind::External => job.id.to_string(),
-    }
-}
-
 fn status(job: &AgentInfo) -> &'static str {
     match (job.status, job.stop_reason.unwrap_or_default()) {
         (AgentStatus::Running | AgentStatus::Idle, _) => "running",
@@ -52,7 +45,7 @@ impl Tool for List {
 
     async fn call(&self, args: ListArgs, cx: CallContext<'_>) -> anyhow::Result<ToolOutput> {
         let line = |job: &AgentInfo| {
-            Some(format!("{} {} {}: {}", name(job), job.kind, status(job), job.label))
+            Some(format!("{} {} {}: {}", job.name(), job.kind, status(job), job.label))
         };
         page(cx, AgentScope::Children, args.after, line, "You have no jobs.").await
     }
@@ -132,7 +125,7 @@ impl Tool for Read {
                 (output[from..to].into(), to)
             }
         };
-        let (name, size) = (name(&job), output.len());
+        let (name, size) = (job.name(), output.len());
         let shown = envelope("output", &format!(r#" from="{name}""#), shown.trim_end());
         Ok(format!("{shown}\n[{}{ending}; {size} bytes, next offset {next}]", status(&job)).into())
     }

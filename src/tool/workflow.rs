@@ -2,6 +2,8 @@
 
 use anyhow::ensure;
 use async_trait::async_trait;
+use futures::TryStreamExt;
+use futures::future::ok;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -11,9 +13,7 @@ use crate::ports::{
     Toolset, TreeContext,
 };
 use crate::process::blocking;
-use crate::types::{
-    AgentId, AgentInfo, AgentKind, AgentStatus, Link, Result, StopReason, ToolFilter,
-};
+use crate::types::{AgentInfo, AgentKind, AgentStatus, Link, Result, StopReason, ToolFilter};
 use crate::workflow::{Ralph, Workflow};
 
 const WORKFLOW: &str = "\
@@ -86,20 +86,12 @@ impl Tool for RunScript {
 
 /// The caller's latest run of this name that has ended.
 async fn last_run(cx: CallContext<'_>, name: &str) -> Result<Option<AgentInfo>> {
-    let (mut after, mut last): (Option<AgentId>, _) = (None, None);
-    loop {
-        let query = AgentQuery { after, ..AgentQuery::new(cx.agent(), AgentScope::Children) };
-        let page = cx.scope.tree.agents(query).await?;
-        after = page.get(query.limit - 1).map(|child| child.id);
-        let run = page.into_iter().rfind(|child| {
-            (child.kind, child.status) == (AgentKind::Workflow, AgentStatus::Ready)
-                && child.label == name
-        });
-        last = run.or(last);
-        if after.is_none() {
-            return Ok(last);
-        }
-    }
+    let is_run = |child: &AgentInfo| {
+        (child.kind, child.status) == (AgentKind::Workflow, AgentStatus::Ready)
+            && child.label == name
+    };
+    let children = cx.scope.tree.agents(AgentQuery::new(cx.agent(), AgentScope::Children));
+    children.try_fold(None, |last, child| ok(Some(child).filter(is_run).or(last))).await
 }
 
 struct RunRalph;

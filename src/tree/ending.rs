@@ -126,10 +126,8 @@ impl Tree {
                 }
             }
             (Link::Notice | Link::Call(_), _) => {
-                let from = match node.descriptor.kind {
-                    AgentKind::Command | AgentKind::Workflow => Sender::Job(id),
-                    _ => Sender::Child(id),
-                };
+                let from =
+                    if node.descriptor.kind.is_job() { Sender::Job(id) } else { Sender::Child(id) };
                 let (status, text) = (wording::status(node), wording::answers(&node.answers));
                 let wakes = self.news_wakes() || !node.answers.iter().all(Outcome::is_completed);
                 let seq = self.next_seq();

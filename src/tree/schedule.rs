@@ -5,15 +5,16 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Dirt, Effect, Gate, Live, Tree, wording};
+use super::{Dirt, Effect, Gate, Live, Tree};
 use crate::model;
-use crate::ports::{Command, Seat};
-use crate::types::{AgentId, AgentKind, AgentStatus, Descriptor, Mail, SharedProfile, State};
+use crate::ports::{Command, RESTART_BACKOFF, Seat};
+use crate::types::{
+    Activity, AgentId, AgentKind, AgentStatus, Descriptor, Mail, SharedProfile, State,
+};
 
 /// Activations that may want the model for each slot of an endpoint: one asking, and one that
 /// gets ready meanwhile.
 const PLACES_PER_SLOT: usize = 2;
-const RESTART_BACKOFF: Duration = Duration::from_millis(25);
 
 /// An agent's next stretch of work.
 #[derive(Debug)]
@@ -24,7 +25,7 @@ pub(crate) struct Activation {
     pub(crate) state: State,
     pub(crate) duty: Duty,
     /// How long to wait first, after a panic.
-    pub(crate) backoff: Duration,
+    pub(crate) backoff: Option<Duration>,
 }
 
 /// What an activation is for.
@@ -112,7 +113,7 @@ impl Tree {
         if std::mem::replace(&mut self.live_mut(id).queued, true) {
             return;
         }
-        self.show(id, AgentStatus::Running, "queued");
+        self.show(id, AgentStatus::Running, Activity::Queued);
         match self.lane(id) {
             Some(lane) => lane.waiting.push_back(id),
             None => self.queues.free.push(id),
@@ -135,7 +136,7 @@ impl Tree {
             }
             "waiting for jobs"
         };
-        self.show(id, AgentStatus::Idle, activity);
+        self.show(id, AgentStatus::Idle, Activity::other(activity));
     }
 
     /// How long `id` waits for its background commands. An agent's own timeout bounds that too.
@@ -144,11 +145,11 @@ impl Tree {
         Duration::from_secs_f64(self.settings.jobs.linger_s).min(timeout)
     }
 
-    fn show(&mut self, id: AgentId, status: AgentStatus, activity: &str) {
+    fn show(&mut self, id: AgentId, status: AgentStatus, activity: Activity) {
         let state = &self.node(id).state;
-        if state.status != status || state.activity.as_deref() != Some(activity) {
+        if state.status != status || state.activity.as_ref() != Some(&activity) {
             let state = &mut self.touch(id, Dirt::State).state;
-            (state.status, state.activity) = (status, Some(activity.to_owned()));
+            (state.status, state.activity) = (status, Some(activity));
         }
     }
 
@@ -213,8 +214,11 @@ impl Tree {
         self.incarnations += 1;
         let seat = Seat { agent: id, incarnation: self.incarnations };
         self.set_thinking(id, need == Need::Turn);
-        let is_agent = self.node(id).descriptor.kind == AgentKind::Agent;
-        self.show(id, AgentStatus::Running, if is_agent { wording::THINKING } else { "running" });
+        let activity = match self.node(id).descriptor.kind {
+            AgentKind::Agent => Activity::Thinking,
+            _ => Activity::other("running"),
+        };
+        self.show(id, AgentStatus::Running, activity);
         self.touch(id, Dirt::State).state.active_at = self.now;
         let live = self.live_mut(id);
         live.incarnation = Some(seat.incarnation);
@@ -224,7 +228,7 @@ impl Tree {
             profile: live.node.profile.clone(),
             state: live.node.state.clone(),
             duty,
-            backoff: RESTART_BACKOFF * (4_u32.pow(live.crashes) - 1) / 3,
+            backoff: live.crashes.checked_sub(1).map(|earlier| RESTART_BACKOFF[earlier]),
         };
         self.effects.push(Effect::Activate(Box::new(activation)));
     }

@@ -39,7 +39,7 @@ impl Tree {
         let worktree = match child.isolated {
             true => Some(Worktree {
                 owner: self.id.agent(self.tally.nodes),
-                within: above.worktree.map(|worktree| worktree.owner),
+                within: above.worktree_owner(),
             }),
             false => above.worktree,
         };
@@ -84,8 +84,7 @@ impl Tree {
         if live.node.state.halt.is_some() {
             return Err(Error::new(ErrorKind::Cancelled, format!("{parent} has been stopped")));
         }
-        let is_agent = matches!(child.kind, AgentKind::Agent | AgentKind::External);
-        let depth = live.node.descriptor.depth + u32::from(is_agent);
+        let depth = live.node.descriptor.depth + u32::from(!child.kind.is_job());
         let max_depth = child.profile.max_depth.unwrap_or(u32::MAX).min(limits.max_depth);
         let max_jobs = self.settings.jobs.max_running;
         let refusal = if depth > max_depth {

@@ -1,14 +1,11 @@
 //! A turn from its beginning to its end: what an activation may ask on the way.
 
 use super::{Dirt, Tree, wording};
-use crate::ports::{Act, Exit, Receipt, Seat};
+use crate::ports::{Act, Exit, RESTART_BACKOFF, Receipt, Seat};
 use crate::types::{
-    AgentId, AgentKind, Approval, CallId, Entry, Error, ErrorKind, Halt, Link, Mail, Node, Outcome,
-    Result, Sender, Seq, StopReason, ToolResult, Turn, Usage,
+    Activity, AgentId, AgentKind, Approval, CallId, Entry, Error, ErrorKind, Halt, Link, Mail,
+    Node, Outcome, Result, Sender, Seq, StopReason, ToolResult, Turn, Usage,
 };
-
-/// Restarts after a panic, in one turn.
-const MAX_RESTARTS: u32 = 3;
 
 impl Tree {
     /// Opens a turn and gives the mail that it claimed, or `None` if a limit ended it at once.
@@ -152,7 +149,7 @@ impl Tree {
         if !mail.is_empty() {
             self.log(id, Entry::Input { mail: mail.clone() });
         }
-        self.live_mut(id).node.state.activity = Some(wording::THINKING.to_owned());
+        self.live_mut(id).node.state.activity = Some(Activity::Thinking);
         mail
     }
 
@@ -196,9 +193,9 @@ impl Tree {
                 live.node.state.turn.iter_mut().for_each(|turn| turn.dispatched = false);
                 self.drain(Some(pause));
             }
-            Exit::Crashed(_) if live.crashes < MAX_RESTARTS => live.crashes += 1,
+            Exit::Crashed(_) if live.crashes < RESTART_BACKOFF.len() => live.crashes += 1,
             Exit::Crashed(panic) => {
-                let cause = wording::crashed(MAX_RESTARTS, &panic);
+                let cause = wording::crashed(RESTART_BACKOFF.len(), &panic);
                 match live.node.state.turn {
                     Some(_) => self.end_turn(id, Outcome::failed(cause)),
                     None => self.wrapped(id, Err(cause)),

@@ -3,7 +3,6 @@
 use crate::types::text::envelope;
 use crate::types::{AgentId, AgentKind, AgentStatus, Descriptor, Node, Outcome, StopReason};
 
-pub(super) const THINKING: &str = "thinking";
 pub(super) const INTERRUPTED_BY_OPERATOR: &str = "interrupted by the operator";
 pub(super) const STOPPED: &str = "stopped by the operator";
 pub(super) const NO_LONGER_AWAITED: &str = "cancelled, because the turn that waited for it ended";
@@ -11,14 +10,12 @@ pub(super) const REPLACED: &str = "replaced by a new attempt";
 pub(super) const REPORTED: &str = "Reported to your parent.";
 
 pub(super) fn started(id: AgentId, child: &Descriptor) -> String {
-    match child.kind {
-        AgentKind::Command | AgentKind::Workflow => {
-            format!("Started job {}. You will be told when it ends.", id.as_job())
-        }
-        _ if child.forked && child.seed.is_empty() => {
-            format!("Started {id}, with no history: you have no completed turn yet.")
-        }
-        _ => format!("Started {id}. You will be told when it ends."),
+    if child.kind.is_job() {
+        format!("Started job {}. You will be told when it ends.", id.as_job())
+    } else if child.forked && child.seed.is_empty() {
+        format!("Started {id}, with no history: you have no completed turn yet.")
+    } else {
+        format!("Started {id}. You will be told when it ends.")
     }
 }
 
@@ -58,7 +55,7 @@ pub(super) fn left_parked(count: usize) -> String {
 /// The runtime's own account of an ending. It holds none of the child's text.
 pub(super) fn status(node: &Node) -> String {
     let mut status = node.state.stop_reason.unwrap_or_default().to_string();
-    let is_isolated = node.descriptor.worktree.is_some_and(|worktree| worktree.owner == node.id);
+    let is_isolated = node.descriptor.worktree_owner() == Some(node.id);
     match node.answers.last().and_then(|last| last.branch.as_ref()) {
         Some(branch) => status += &format!("; its changes are on branch {branch}"),
         // After a failure, the cause says where the work is.
@@ -107,10 +104,7 @@ pub(super) fn answers(answers: &[Outcome]) -> String {
 }
 
 pub(super) fn foreground_result(node: &Node) -> String {
-    let from = match node.descriptor.kind {
-        AgentKind::Workflow | AgentKind::Command => node.id.as_job(),
-        _ => node.id.to_string(),
-    };
+    let from = node.descriptor.kind.name(node.id);
     let attributes = format!(r#" from="{from}" status="{}""#, status(node));
     envelope("answer", &attributes, &answers(&node.answers))
 }
@@ -179,7 +173,7 @@ pub(super) fn lingered(seconds: f64) -> String {
     )
 }
 
-pub(super) fn crashed(restarts: u32, panic: &str) -> String {
+pub(super) fn crashed(restarts: usize, panic: &str) -> String {
     format!("it panicked, and again after each of {restarts} restarts: {panic}")
 }
 

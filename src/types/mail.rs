@@ -25,6 +25,12 @@ pub struct Mail {
 }
 
 impl Mail {
+    /// What `mail` says, as one text.
+    pub(crate) fn joined(mail: Vec<Self>) -> String {
+        let texts = mail.into_iter().map(|mail| mail.text);
+        texts.reduce(|all, next| all + "\n\n" + &next).unwrap_or_default()
+    }
+
     /// Whether it asks something of its recipient, rather than brings news.
     pub(crate) fn is_message(&self) -> bool {
         matches!(self.kind, MailKind::Message | MailKind::Steer)

@@ -101,6 +101,16 @@ pub struct TreeInfo {
     pub updated_at: Timestamp,
 }
 
+impl TreeInfo {
+    /// Its status in words, which are `cut off` if it has work and its owner has died.
+    pub fn standing(&self) -> String {
+        match self.status {
+            TreeStatus::Running if !self.owned => "cut off".into(),
+            status => status.to_string(),
+        }
+    }
+}
+
 /// What a tree is given at its start.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Setup {

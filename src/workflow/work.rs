@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::input::read_text;
+use super::file::read_text;
 use super::journal::Call;
 use super::{Program, Workflow};
-use crate::ports::{Act, ChildRequest, Scope, TreePort};
+use crate::ports::{Act, ChildRequest, Scope, Terms, TreePort};
 use crate::process;
 use crate::provider::{self, FORK, SPAWN};
 use crate::types::text::clip;
@@ -182,7 +182,8 @@ impl Work {
         let done = match self {
             Self::Child { request, counted } => {
                 let link = Link::Journal(key.clone());
-                match scope.tree.delegate(scope, *request, None, link, false, counted).await {
+                let terms = Terms { call: None, link, continuable: false, counted };
+                match scope.tree.delegate(scope, *request, terms).await {
                     Ok(_) => return Ok(()),
                     Err(error) => match error.kind {
                         ErrorKind::Draining | ErrorKind::Store | ErrorKind::Cancelled => {

@@ -69,7 +69,7 @@ impl Source {
     async fn load(&self) -> Result<Attempt> {
         let own = LogQuery::agent(self.run);
         let before = Seq(self.turn_from.0.saturating_sub(1));
-        let mut workflow = self.input(own.after(before)).await?;
+        let mut workflow = self.input(own.starting_at(self.turn_from)).await?;
         let mut journal = Journal::new(matches!(workflow.program, Program::Map(_)));
 
         let mut earlier = vec![own.until(before)];

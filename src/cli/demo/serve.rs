@@ -8,9 +8,9 @@ use rookery::{Runtime, Settings, TreeRequest, Workflow};
 use serde_json::json;
 
 use super::{files, script};
-use crate::cli::attend::Signals;
 use crate::cli::format::note;
 use crate::cli::serve::{Serve, listen};
+use crate::cli::signals::Signals;
 use crate::cli::site::Site;
 
 const SETTINGS: &str = r#"

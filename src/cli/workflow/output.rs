@@ -6,17 +6,15 @@ use std::io::{self, IsTerminal, Write};
 use anyhow::Result;
 use futures::{TryStreamExt, future};
 use rookery::{
-    AgentKind, AgentQuery, AgentScope, AgentStatus, Finish, MapResults, MapRow, StopReason, TreeId,
+    AgentKind, AgentQuery, AgentScope, AgentStatus, Finish, MapResults, StopReason, TreeId,
     WorkflowResult,
 };
-use serde_json::{Value, json};
+use serde_json::json;
 
+use super::table::{Table, csv_line};
 use crate::cli::exit::usage;
 use crate::cli::format::{note, print_json, printable};
 use crate::cli::site::Site;
-
-const LEADING: [&str; 2] = ["index", "status"];
-const TRAILING: [&str; 3] = ["error", "agent", "branch"];
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(in crate::cli) enum Format {
@@ -40,7 +38,7 @@ pub(in crate::cli) async fn print_result(
         summarise(site, tree.id, &result, map.as_ref());
     }
     match map {
-        Some(map) => print_rows(site, map, format).await?,
+        Some(map) => print_rows(site, map, format, true).await?,
         None if site.flags.json => return Ok(false),
         None if result.error.is_some() && result.value.is_null() => {}
         None => print_json(&result.value)?,
@@ -82,9 +80,8 @@ fn summarise(site: &Site, tree: TreeId, result: &WorkflowResult, map: Option<&Ma
 /// The rows of a map that have ended, or else the answers of the root's children that have.
 pub(super) async fn print_so_far(site: &Site, tree: TreeId, format: Option<Format>) -> Result<()> {
     let runtime = site.runtime().await?;
-    if let Some(mut map) = runtime.map_results(tree).await? {
-        map.rows = Box::pin(map.rows.try_filter(|row| future::ready(row.status.is_some())));
-        return print_rows(site, map, format).await;
+    if let Some(map) = runtime.map_results(tree).await? {
+        return print_rows(site, map, format, false).await;
     }
     if format == Some(Format::Csv) {
         return Err(usage(format!("{tree} is no map, so its results are not a table")));
@@ -108,7 +105,12 @@ pub(super) async fn print_so_far(site: &Site, tree: TreeId, format: Option<Forma
     Ok(())
 }
 
-async fn print_rows(site: &Site, mut map: MapResults, format: Option<Format>) -> Result<()> {
+async fn print_rows(
+    site: &Site,
+    map: MapResults,
+    format: Option<Format>,
+    with_pending: bool,
+) -> Result<()> {
     let is_csv = format.map_or(map.prefers_csv, |format| format == Format::Csv) && !site.flags.json;
     let table = is_csv.then(|| Table::new(&map));
     let (mut out, is_terminal) = (io::BufWriter::new(io::stdout()), io::stdout().is_terminal());
@@ -118,80 +120,20 @@ async fn print_rows(site: &Site, mut map: MapResults, format: Option<Format>) ->
     if let Some(table) = &table {
         write(csv_line(table.header())?)?;
     }
-    while let Some(row) = map.rows.try_next().await? {
+    let (mut rows, mut declined) =
+        (map.rows(0).try_filter(|row| future::ready(row.status.is_some() || with_pending)), 0);
+    while let Some(row) = rows.try_next().await? {
+        declined += usize::from(is_csv && !row.declined.is_empty());
         write(match &table {
             Some(table) => csv_line(table.cells(&row))?,
             None => serde_json::to_string(&row)? + "\n",
         })?;
     }
-    Ok(out.flush()?)
-}
-
-/// The columns that come from the input and from the schema. With none, the whole value is one.
-struct Table {
-    inputs: Vec<String>,
-    properties: Vec<String>,
-}
-
-impl Table {
-    fn new(map: &MapResults) -> Self {
-        let properties = map.schema.as_ref().and_then(|schema| schema["properties"].as_object());
-        let properties = properties.into_iter().flat_map(|fields| fields.keys().cloned()).collect();
-        Self { inputs: map.columns.clone(), properties }
+    out.flush()?;
+    if declined > 0 {
+        note(format_args!(
+            "rookery: {declined} row(s) had requests declined; --format jsonl lists them"
+        ));
     }
-
-    fn header(&self) -> Vec<Value> {
-        let whole = if self.properties.is_empty() { &["result"][..] } else { &[] };
-        let own = [&LEADING[..], &TRAILING, whole].concat();
-        let names = |of: &str, names: &[String], taken: &[String]| {
-            let name = |name: &String| match own.contains(&name.as_str()) || taken.contains(name) {
-                true => json!(format!("{of}.{name}")),
-                false => json!(name),
-            };
-            if names.is_empty() { vec![json!(of)] } else { names.iter().map(name).collect() }
-        };
-        let (inputs, results) =
-            (names("item", &self.inputs, &self.properties), names("result", &self.properties, &[]));
-        Self::arrange(LEADING.map(Value::from), inputs, results, TRAILING.map(Value::from))
-    }
-
-    fn cells(&self, row: &MapRow) -> Vec<Value> {
-        let spread = |value: &Value, names: &[String]| match names {
-            [] => vec![value.clone()],
-            _ => names.iter().map(|name| value[name].clone()).collect(),
-        };
-        Self::arrange(
-            [json!(row.index), json!(row.status)],
-            spread(&row.item, &self.inputs),
-            spread(&row.result, &self.properties),
-            [json!(row.error), json!(row.agent), json!(row.branch)],
-        )
-    }
-
-    fn arrange(
-        [index, status]: [Value; 2],
-        inputs: Vec<Value>,
-        results: Vec<Value>,
-        trailing: [Value; 3],
-    ) -> Vec<Value> {
-        [index].into_iter().chain(inputs).chain([status]).chain(results).chain(trailing).collect()
-    }
-}
-
-fn csv_line(cells: Vec<Value>) -> Result<String> {
-    let mut line = csv::WriterBuilder::new().buffer_capacity(256).from_writer(Vec::new());
-    line.write_record(cells.into_iter().map(|cell| match cell {
-        Value::Null => String::new(),
-        Value::String(text) if is_formula(&text) => format!("'{text}"),
-        Value::String(text) => text,
-        other => other.to_string(),
-    }))?;
-    Ok(String::from_utf8(line.into_inner()?)?)
-}
-
-/// Whether a spreadsheet would run `text`. A signed number is only a number.
-fn is_formula(text: &str) -> bool {
-    let is_number = text.parse().is_ok_and(f64::is_finite);
-    !is_number
-        && (text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@']))
+    Ok(())
 }

@@ -8,8 +8,9 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
+use super::decode::{Str, parse, recount, said};
 use super::schema::portable;
-use super::{Dialect, Json, Str, parse, recount, said};
+use super::{Dialect, Json};
 use crate::model::ModelError;
 use crate::model::draft::{Draft, append};
 use crate::types::{Block, CallResult, Preamble, Reply, ReplyStop, ToolCall};

@@ -5,8 +5,9 @@ use std::collections::HashMap;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use super::decode::{Str, parse, recount, said, take_text};
 use super::schema::portable;
-use super::{Dialect, Json, Str, parse, recount, said, take_text};
+use super::{Dialect, Json};
 use crate::model::ModelError;
 use crate::model::draft::Draft;
 use crate::types::{Block, CallResult, Preamble, Reply, ReplyStop, ToolCall};

@@ -6,8 +6,9 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::chat::CacheCounts;
+use super::decode::{Str, parse, recount, take_text};
 use super::schema::portable;
-use super::{Dialect, Json, Str, parse, recount, take_text};
+use super::{Dialect, Json};
 use crate::model::ModelError;
 use crate::model::draft::Draft;
 use crate::types::{Block, CallResult, Preamble, Reply, ReplyStop, ToolCall};

@@ -71,15 +71,10 @@ pub(super) async fn delete_tree(
     Params(Deletion { force }): Params<Deletion>,
 ) -> Result<NoContent> {
     let tree = api.runtime.tree(id).await?;
-    if !tree.status.is_finished() {
-        if tree.owned && !force {
-            let message = format!("{id} is running; stop it first, or add ?force=true");
-            return Err(Refusal::new(ErrorKind::Owned, message));
-        }
-        // Stopping also commits the work in any open worktree to its branch.
-        api.runtime.stop(id.root()).await?;
+    if tree.owned && !tree.status.is_finished() && !force {
+        let message = format!("{id} is running; stop it first, or add ?force=true");
+        return Err(Refusal::new(ErrorKind::Owned, message));
     }
-    api.runtime.wait(id).await?;
     api.runtime.remove(id).await?;
     Ok(NoContent)
 }
@@ -149,6 +144,6 @@ pub(super) async fn list_rows(
     let first = paging.after.map_or(0, |last| last.saturating_add(1));
     let results = api.runtime.map_results(id).await?;
     let results = results.ok_or_else(|| Refusal::invalid(format!("{id} has no rows")))?;
-    let rows = results.rows.skip(first).take(limit);
+    let rows = results.rows(first).take(limit);
     Ok(Json(Page::new(rows.try_collect().await?, limit, |row| row.index)))
 }

@@ -4,10 +4,10 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use futures::{StreamExt, TryStreamExt};
+use futures::TryStreamExt;
 use rookery::{
     AgentId, AgentInfo, AgentKind, AgentQuery, AgentScope, AgentStatus, MapResults, MapRow,
-    StopReason, Timestamp, TreeInfo, TreeQuery, TreeStatus, WorkflowResult,
+    StopReason, Timestamp, TreeQuery, WorkflowResult,
 };
 use serde_json::{Value, json};
 
@@ -58,13 +58,6 @@ fn compact(mut object: Value) -> Value {
     object
 }
 
-fn status_of(tree: &TreeInfo) -> String {
-    match tree.status {
-        TreeStatus::Running if !tree.owned => "cut off".into(),
-        status => status.to_string(),
-    }
-}
-
 /// What `agent` is doing, or the command with which the user lets it go on.
 fn activity(agent: &AgentInfo) -> Option<String> {
     let Some(asked) = &agent.approval else {
@@ -90,7 +83,7 @@ fn row(row: MapRow) -> Value {
 }
 
 async fn page_of_rows(map: MapResults, cursor: usize, failed_only: bool) -> Result<Value> {
-    let (mut rest, mut rows, mut size) = (map.rows.skip(cursor), Vec::new(), 0);
+    let (mut rest, mut rows, mut size) = (map.rows(cursor), Vec::new(), 0);
     while let Some(next) = rest.try_next().await? {
         if failed_only && next.status.is_none_or(|status| status == StopReason::Completed) {
             continue;
@@ -125,7 +118,7 @@ impl Server {
         let outcome = outcome.filter(|_| agent.status == AgentStatus::Ready);
         let status = match &outcome {
             Some(outcome) if !id.is_root() => outcome.stop_reason.to_string(),
-            _ => status_of(&tree),
+            _ => tree.standing(),
         };
         let query = AgentQuery::new(id, AgentScope::Working);
         let working = match id.is_root() {
@@ -237,7 +230,7 @@ impl Server {
         let trees = self.runtime.trees(&query).await?;
         let runs = trees.iter().take(RUNS_LISTED).map(|tree| {
             let age = Timestamp::now().since(tree.created_at).as_secs() / 60;
-            json!({ "id": tree.id, "label": tree.label, "status": status_of(tree), "age_min": age })
+            json!({ "id": tree.id, "label": tree.label, "status": tree.standing(), "age_min": age })
         });
         let next = (trees.len() > RUNS_LISTED).then(|| trees[RUNS_LISTED - 1].id);
         Ok(compact(json!({ "runs": runs.collect::<Vec<_>>(), "next_after": next })))

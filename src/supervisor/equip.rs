@@ -1,0 +1,72 @@
+//! Giving a tree what its agents share: its context, definitions and tools.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+
+use super::Forest;
+use crate::agent::Services;
+use crate::ports::{Meter, TreeContext};
+use crate::process::blocking;
+use crate::process::repository;
+use crate::settings::Settings;
+use crate::tool::definition;
+use crate::types::{Result, TreeId, Usage};
+
+impl Forest {
+    /// What the agents of `tree` share, whether or not it is open.
+    pub(crate) async fn services(&self, tree: TreeId) -> Result<Arc<Services>> {
+        if let Some(services) = self.open_services(tree) {
+            return Ok(services);
+        }
+        let (info, setup) = futures::try_join!(self.store.tree(tree), self.store.setup(tree))?;
+        let settings = Arc::new(self.parts.settings.restore(setup.settings)?);
+        self.equip(tree, settings, info.workspace, setup.instructions, info.usage).await
+    }
+
+    pub(crate) async fn equip(
+        &self,
+        id: TreeId,
+        settings: Arc<Settings>,
+        workspace: PathBuf,
+        instructions: String,
+        spent: Usage,
+    ) -> Result<Arc<Services>> {
+        let parts = &self.parts;
+        let (folder, user_folder) = (workspace.clone(), parts.user_folder.clone());
+        let home = settings.environment.get("HOME").map(PathBuf::from);
+        let (in_checkout, (definitions, broken_definitions)) = blocking(move || {
+            let top = repository::top(&folder).unwrap_or(&folder);
+            let load = |own: PathBuf| definition::load(&folder, &own, home.as_deref());
+            (
+                folder.iter().skip(top.iter().count()).collect(),
+                user_folder.map(load).unwrap_or_default(),
+            )
+        })
+        .await;
+        broken_definitions.iter().for_each(|warning| tracing::warn!("{warning}"));
+        let context = TreeContext {
+            settings,
+            workspace,
+            in_checkout,
+            home: parts.homes.join(id.to_string()),
+            private: parts.private.clone(),
+            instructions,
+            definitions,
+            broken_definitions,
+            meter: Meter::new(spent),
+            drain: CancellationToken::new(),
+            events: self.events.clone(),
+        };
+        let (providers, mut tools) = (parts.providers.list(&context.settings), Vec::new());
+        for toolset in &parts.toolsets {
+            tools.extend(toolset.tools(&context, &providers).await?);
+        }
+        // A host's own tool replaces a built-in one of the same name.
+        tools.retain(|tool| parts.tools.iter().all(|own| own.name() != tool.name()));
+        tools.extend(parts.tools.iter().cloned());
+        let (routes, providers) = (parts.routes.clone(), parts.providers.clone());
+        Ok(Arc::new(Services::new(context, routes, providers, tools, parts.hooks.clone())))
+    }
+}
