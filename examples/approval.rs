@@ -2,9 +2,8 @@
 
 use anyhow::Context;
 use rookery::testing::{Say, ScriptedModel};
-use rookery::{
-    AgentQuery, AgentScope, CallContext, Runtime, Settings, Tool, ToolOutput, ToolSpec, async_trait,
-};
+use rookery::tool::{CallContext, Tool, ToolOutput, ToolSpec};
+use rookery::{AgentQuery, AgentScope, Runtime, Settings, async_trait};
 use serde_json::json;
 
 struct Refund;

@@ -1,9 +1,10 @@
 //! A provider of your own: children that run somewhere other than Rookery's model loop.
 
+use rookery::provider::{
+    Capabilities, Provider, ProviderInfo, Session, SessionContext, StartError, StartRequest,
+};
 use rookery::{
-    CancellationToken, Capabilities, ChildRequest, ErrorKind, Outcome, Pause, Provider,
-    ProviderInfo, Runtime, Session, SessionContext, Settings, StartError, StartRequest,
-    async_trait,
+    CancellationToken, ChildRequest, ErrorKind, Outcome, Pause, Runtime, Settings, async_trait,
 };
 
 struct Crier;

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 
 use rookery::testing::{Say, ScriptedModel};
-use rookery::{CallContext, Effect, Runtime, Settings, Tool, ToolOutput, ToolSpec, async_trait};
+use rookery::tool::{CallContext, Effect, Tool, ToolOutput, ToolSpec};
+use rookery::{Runtime, Settings, async_trait};
 use serde_json::json;
 
 #[derive(Default)]

@@ -4,8 +4,9 @@
 //! `settings.model.default` and `settings.environment = Secrets::from_env()`.
 
 use futures::StreamExt;
+use rookery::log::{Entry, Event};
 use rookery::testing::{Say, ScriptedModel, Talk};
-use rookery::{Entry, Event, Hook, Runtime, Settings, Step, StepDecision, async_trait};
+use rookery::{Hook, Runtime, Settings, Step, StepDecision, async_trait};
 use serde_json::json;
 
 /// Orchestration of the host's own goes in a hook like this one.

@@ -133,7 +133,7 @@ async fn work(
     session: Option<Box<dyn Session>>,
     settled: Settled,
 ) -> Exit {
-    if let Some(worktree) = scope.descriptor.worktree {
+    if let Some(worktree) = &scope.descriptor.worktree {
         let (source, target) = (source(scope, worktree), &scope.workspace);
         if matches!(activation.duty, Duty::Wrap) {
             // Its terminals must not write while their folder is committed and removed.
@@ -142,7 +142,7 @@ async fn work(
             let closed = Box::pin(worktree::close(&source, target, worktree.owner, label)).await;
             return Exit::Wrapped(closed.map_err(|error| format!("{error:#}")));
         }
-        if let Err(error) = Box::pin(worktree::open(&source, target, worktree.owner)).await {
+        if let Err(error) = Box::pin(worktree::open(&source, target, worktree)).await {
             return Exit::Ended(Outcome::failed(format!("{error:#}")));
         }
     }
@@ -157,7 +157,7 @@ async fn work(
 }
 
 /// The workspace that `worktree` was cut from, or the tree's own if that one has been closed.
-fn source(scope: &Scope, worktree: Worktree) -> Workspace {
+fn source(scope: &Scope, worktree: &Worktree) -> Workspace {
     let tree = scope.context();
     tree.workspace(worktree.within.filter(|_| tree.root(worktree.within).exists()), &scope.profile)
 }

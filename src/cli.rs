@@ -23,22 +23,25 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{CommandFactory, Parser};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use self::args::{Args, Command};
+use self::exit::Hints;
 use self::site::Site;
 use self::telemetry::Telemetry;
 
 pub(crate) fn main() -> ExitCode {
-    let args = Args::parse();
+    let (args, name) = match Args::read() {
+        Ok(read) => read,
+        Err(error) => return exit::misread(&error),
+    };
     let _telemetry = Telemetry::start(matches!(args.command, Command::Serve(_) | Command::Demo(_)));
     // Each request in flight is a socket, and the usual soft limit is 1,024.
     let most = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: Some(most.unwrap_or(10_240)), maximum: most })
         .ok();
 
-    let json = args.global.json;
+    let (json, hints) = (args.global.json, Hints::new(name, args.global.db.as_deref()));
     let tokio = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let result = tokio.map_err(Into::into).and_then(|tokio| {
         let result = tokio.block_on(dispatch(args));
@@ -46,14 +49,14 @@ pub(crate) fn main() -> ExitCode {
         tokio.shutdown_background();
         result
     });
-    result.map_or_else(|error| exit::report(&error, json), |()| ExitCode::SUCCESS)
+    result.map_or_else(|error| exit::report(&error, json, &hints), |()| ExitCode::SUCCESS)
 }
 
 async fn dispatch(Args { global, command }: Args) -> Result<()> {
     if global.detach && !global.detached {
         return detach::hand_over();
     }
-    let site = Site::new(global)?;
+    let site = Site::new(global, command.provider())?;
     let result = match command {
         Command::Run(args) => run::run(&site, args).await,
         Command::Resume(args) => run::resume(&site, *args).await,
@@ -79,7 +82,7 @@ async fn dispatch(Args { global, command }: Args) -> Result<()> {
         Command::Config(args) => inspect::config(&site, args).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Args::command(), "rookery", &mut script);
+            clap_complete::generate(shell, &mut Args::grammar(), "rookery", &mut script);
             Ok(std::io::stdout().write_all(&script)?)
         }
     };

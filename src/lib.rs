@@ -41,37 +41,45 @@
 //!
 //! | To | See |
 //! |---|---|
-//! | Add a tool, a provider, a model or a hook | [`Tool`], [`Provider`], [`Model`], [`Hook`] |
+//! | Add a tool, a provider, a model or a hook | [`tool`], [`provider`], [`model`], [`Hook`] |
 //! | Keep an agent for each user | [`Runtime::root`], [`Runtime::send`], [`Runtime::answer`] |
 //! | Start children yourself | [`Runtime::spawn`], [`Runtime::spawn_continuable`] |
-//! | Run a script, a loop or a table | [`Workflow`], [`Ralph`], [`Map`] |
-//! | Watch | [`Runtime::subscribe`], [`Runtime::follow`] |
+//! | Run a script, a loop or a table | [`workflow`] |
+//! | Watch | [`Runtime::subscribe`], [`Runtime::follow`], [`log`] |
 //! | Survive a deploy | [`Runtime::shutdown`], [`Runtime::recover`] |
 
 mod agent;
-mod model;
+pub mod log;
+pub mod model;
 mod ports;
 mod process;
-mod provider;
+pub mod provider;
 mod runtime;
 pub mod settings;
 mod store;
 mod supervisor;
 pub mod testing;
-mod tool;
+pub mod tool;
 mod tree;
 mod types;
-mod workflow;
+pub mod workflow;
 
 pub use async_trait::async_trait;
 pub use tokio_util::sync::CancellationToken;
 
-pub use self::model::{Model, ModelError, ModelRequest, ModelStream};
-pub use self::ports::*;
-pub use self::provider::ProviderGuard;
-pub use self::runtime::*;
+pub use self::ports::{
+    AgentQuery, AgentScope, ChildRequest, Hook, Step, StepDecision, TreeQuery, Workspace,
+};
+pub use self::runtime::{
+    Builder, Finding, Finish, MapResults, MapRow, Outgoing, Revision, Run, Runtime, Sent,
+    TreeRequest,
+};
+#[doc(no_inline)]
 pub use self::settings::Settings;
 #[cfg(feature = "postgres")]
 pub use self::store::without_password;
-pub use self::types::*;
-pub use self::workflow::{Map, Ralph, Workflow, WorkflowResult};
+pub use self::types::{
+    AgentId, AgentInfo, AgentKind, AgentStatus, Approval, CallId, Digest, Error, ErrorKind, Hold,
+    Outcome, Pause, PauseCause, Result, SandboxMode, StopReason, Timestamp, ToolFilter, TreeId,
+    TreeInfo, TreeStatus, Usage,
+};

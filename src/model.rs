@@ -1,9 +1,11 @@
-//! Everything between an agent and a model. `docs/models.md` describes it for users.
+//! Models of your own, and the wire-neutral messages that every model reads and writes.
 //!
-//! A [`Route`] is one model at one endpoint. It takes a slot at the endpoint's gate, makes
-//! attempts until one gives a reply that is fit to store, and decides what each failure means.
-//! An attempt goes over HTTP in one of three wires, or to a host's own [`Model`].
+//! Implement [`Model`] and add it with [`Builder::model`](crate::Builder::model). The built-in
+//! endpoints need only [settings](crate::settings::EndpointSettings).
 
+// A `Route` is one model at one endpoint. It takes a slot at the endpoint's gate, makes attempts
+// until one gives a reply that is fit to store, and decides what each failure means. An attempt
+// goes over HTTP in one of three wires, or to a host's own `Model`.
 mod attempt;
 mod draft;
 mod endpoint;
@@ -24,15 +26,18 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use self::endpoint::Spec;
-pub(crate) use self::endpoint::{slots, window};
+use self::endpoint::{Spec, is_chosen};
+pub(crate) use self::endpoint::{pool, slots, window, with_addresses};
 pub use self::error::ModelError;
 use self::gate::Gate;
 pub use self::hosted::{Model, ModelRequest, ModelStream};
 pub(crate) use self::route::Route;
 use crate::settings::Settings;
 use crate::types::Activity;
-use crate::types::{Pause, Result, Usage};
+pub use crate::types::{
+    Block, CallResult, Message, Preamble, Reply, ReplyStop, ToolCall, ToolSchema,
+};
+use crate::types::{Error, Pause, Result, Usage};
 
 /// The routes of one runtime, shared by all its trees and threads.
 pub(crate) struct Routes {
@@ -44,6 +49,19 @@ impl Routes {
     /// `hosted` has the host's own models by endpoint name.
     pub(crate) fn new(hosted: HashMap<String, Arc<dyn Model>>) -> Self {
         Self { hosted, known: Mutex::default() }
+    }
+
+    /// Refuses a model that a workspace or another model asks for, unless the user has chosen its
+    /// endpoint. A key in the environment is no consent to send the conversation there.
+    pub(crate) fn check_chosen(&self, settings: &Settings, name: &str) -> Result<()> {
+        match name.split_once('/') {
+            Some((at, _)) if !self.hosted.contains_key(at) && !is_chosen(settings, name) => {
+                Err(Error::invalid(format!(
+                    "the endpoint of `{name}` is not in use; the user can add a [models.\"{name}\"] section"
+                )))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// The route for `ENDPOINT/NAME`, for an alias, or for the default model.

@@ -22,7 +22,8 @@ pub use provider::{
 };
 pub use query::{AgentQuery, AgentScope, LogQuery, TreeQuery};
 pub(crate) use query::{Log, first_turn};
-pub use request::{ChildRequest, Definition};
+pub use request::ChildRequest;
+pub(crate) use request::Definition;
 pub(crate) use scope::Scope;
 pub use spans::{CONTENT_TARGET, SPANS_TARGET};
 pub use tool::{AnyTool, CallContext, Effect, Tool, ToolOutput, ToolSpec};

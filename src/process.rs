@@ -3,6 +3,7 @@
 pub(crate) mod access;
 mod capture;
 mod environment;
+mod keys;
 mod launch;
 mod piped;
 pub(crate) mod repository;
@@ -10,8 +11,14 @@ pub(crate) mod sandbox;
 pub(crate) mod shell;
 pub(crate) mod worktree;
 
+use std::fs::DirBuilder;
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+
 pub(crate) use capture::{Ends, whole_characters};
-pub(crate) use environment::{Keys, Masker, looks_secret};
+pub(crate) use environment::is_installed;
+pub(crate) use keys::{Keys, Masker, looks_secret};
 pub(crate) use launch::{Launch, Process, describe};
 pub(crate) use piped::{Piped, Server};
 pub(crate) use shell::{Finished, check};
@@ -24,4 +31,9 @@ pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send 
         // The runtime is shutting down, and is about to drop the caller too.
         Err(Err(_)) => std::future::pending().await,
     }
+}
+
+/// Makes `folder`, and any above it that are missing, for this user alone. Blocks.
+pub(crate) fn make_private(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)
 }

@@ -1,5 +1,8 @@
-//! The registry of providers. Each is wrapped in an actor, which takes many starts at once and
-//! contains its panics.
+//! Ways to run children: on Rookery's own loop, in another product, or in your code.
+//!
+//! Implement [`Provider`] and [`Session`], and add the provider with
+//! [`Builder::provider`](crate::Builder::provider) or
+//! [`Runtime::register_provider`](crate::Runtime::register_provider).
 
 mod actor;
 mod external;
@@ -14,7 +17,9 @@ use self::actor::ProviderActor;
 pub(crate) use self::actor::Registered;
 use self::external::External;
 pub(crate) use self::in_process::{FORK, InProcess, SPAWN};
-use crate::ports::{Provider, ProviderInfo};
+pub use crate::ports::{
+    Capabilities, Plan, Provider, ProviderInfo, Session, SessionContext, StartError, StartRequest,
+};
 use crate::settings::Settings;
 use crate::types::text::suggestion;
 use crate::types::{Error, ErrorKind, Result};
@@ -118,4 +123,9 @@ pub(crate) fn canonical(name: &str) -> &str {
         "fork-in-process" => FORK,
         name => name,
     }
+}
+
+/// The external providers whose product is installed and logged in. Blocks.
+pub(crate) fn logins(settings: &Settings) -> Vec<String> {
+    External::all(settings).filter(|it| it.has_login(settings)).map(|it| it.name).collect()
 }

@@ -6,6 +6,7 @@
 mod endpoint;
 mod external;
 mod layers;
+mod ranges;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -48,6 +49,25 @@ pub struct Settings {
     /// The runtime reads no other environment.
     #[serde(skip)]
     pub environment: Secrets,
+}
+
+impl Settings {
+    /// Whether `name` is the alias of a configured model.
+    pub(crate) fn has_alias(&self, name: &str) -> bool {
+        self.models.values().any(|model| model.alias.as_deref() == Some(name))
+    }
+
+    /// Sets the model of agents that name none: an external `provider`'s, or else Rookery's own.
+    pub fn choose_model(&mut self, provider: Option<&str>, model: String) {
+        let is_external = |name: &&str| {
+            self.providers.contains_key(*name)
+                || ProviderKind::ALL.iter().any(|(known, _)| known == name)
+        };
+        match provider.filter(is_external) {
+            Some(name) => self.providers.entry(name.into()).or_default().model = Some(model),
+            None => self.model.default = Some(model),
+        }
+    }
 }
 
 /// The `model` section.

@@ -58,6 +58,10 @@ impl Store {
         Self { backend, service: service.map(Arc::from) }
     }
 
+    pub(crate) fn has_service(&self) -> bool {
+        self.service.is_some()
+    }
+
     /// Finishes what is queued and lets go of the database and of every tree.
     pub(crate) async fn close(&self) {
         self.backend.close().await;

@@ -23,7 +23,7 @@ use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 
 pub(crate) use self::authority::bounded;
-pub(crate) use self::delegate::{Parent, prepare};
+pub(crate) use self::delegate::{Parent, prepare, try_child};
 use self::forest::Pulse;
 pub(crate) use self::forest::{Forest, Parts};
 use self::handle::Handle;

@@ -1,10 +1,12 @@
 //! Workflows: scripts that start agents, and the two fixed ones, Ralph and map.
 //!
-//! A run is a node of its tree, and its log is its journal. The script and the journal live on a
-//! thread of their own ([`worker`]). This side, on the actor's thread, only starts the work that
-//! the worker asks for. Every outcome reaches the script by way of a commit, so a replay sees the
-//! order that the live run saw.
+//! Make a [`Workflow`], a [`Ralph`] or a [`Map`], and give it to
+//! [`Runtime::run_workflow`](crate::Runtime::run_workflow).
 
+// A run is a node of its tree, and its log is its journal. The script and the journal live on a
+// thread of their own (`worker`). This side, on the actor's thread, only starts the work that the
+// worker asks for. Every outcome reaches the script by way of a commit, so a replay sees the order
+// that the live run saw.
 mod file;
 mod input;
 mod journal;
@@ -14,6 +16,7 @@ mod progress;
 mod ralph;
 mod result;
 mod rows;
+mod stopwatch;
 mod template;
 #[cfg(test)]
 mod tests;
@@ -35,6 +38,7 @@ pub(crate) use self::map::Redo;
 use self::progress::Progress;
 pub use self::ralph::Ralph;
 pub use self::result::WorkflowResult;
+use self::stopwatch::{OVERRUN, Stopwatch};
 use crate::ports::{Act, Exit, Scope};
 use crate::types::Activity;
 use crate::types::{ErrorKind, Logged, Outcome, Seq, StopReason};
@@ -49,10 +53,14 @@ pub(crate) async fn run(
     turn_from: Seq,
     settled: UnboundedReceiver<Arc<Logged>>,
 ) -> Exit {
-    let (mut steps, _stop_on_drop) = match worker::spawn(scope, turn_from, settled) {
-        Ok(worker) => worker,
-        Err(error) => return Exit::Ended(Outcome::failed(format!("no thread for it: {error}"))),
-    };
+    let stopwatch = Stopwatch::default();
+    let (mut steps, _stop_on_drop) =
+        match worker::spawn(scope, turn_from, settled, stopwatch.clone()) {
+            Ok(worker) => worker,
+            Err(error) => {
+                return Exit::Ended(Outcome::failed(format!("no thread for it: {error}")));
+            }
+        };
     let mut working = FuturesUnordered::new();
     let mut progress = Progress::new();
     let mut tick = tokio::time::interval(PROGRESS_EVERY);
@@ -89,6 +97,9 @@ pub(crate) async fn run(
                 }
             }
             _ = tick.tick() => {
+                if stopwatch.is_overlooked() {
+                    return Exit::Ended(progress.tally.result(StopReason::Error, OVERRUN).into());
+                }
                 if let Some(line) = progress.line() {
                     scope.progress(Activity::other(&line));
                 }

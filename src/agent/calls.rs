@@ -1,9 +1,8 @@
 //! Running the tool calls of one reply.
 
-use std::fs::{self, DirBuilder};
+use std::fs;
 use std::ops::ControlFlow::{Break, Continue};
 use std::ops::Range;
-use std::os::unix::fs::DirBuilderExt;
 use std::panic::AssertUnwindSafe;
 
 use futures::stream::FuturesUnordered;
@@ -14,7 +13,7 @@ use super::history::{Call, Stage};
 use super::prompt;
 use super::turn::{Flow, Turn};
 use crate::ports::{Act, AnyTool, CallContext, Effect, Exit, Output, spans};
-use crate::process::{Keys, blocking};
+use crate::process::{Keys, blocking, make_private};
 use crate::types::Activity;
 use crate::types::text::{clip, panic_message, suggestion};
 use crate::types::{Approval, CallId, Entry, Error, ErrorKind, Result, ToolFilter, ToolResult};
@@ -167,8 +166,7 @@ async fn spill(text: String, cx: CallContext<'_>) -> String {
     let (folder, cap) = (cx.workspace().spill.clone(), cx.output_cap);
     let path = folder.join(format!("{}.txt", cx.key()));
     let save = move || {
-        let made = DirBuilder::new().recursive(true).mode(0o700).create(folder);
-        let rest = match made.and_then(|()| fs::write(&path, &text)) {
+        let rest = match make_private(&folder).and_then(|()| fs::write(&path, &text)) {
             Ok(()) => format!("all of it is in {}", path.display()),
             Err(error) => format!("it could not be saved: {error}"),
         };

@@ -5,7 +5,7 @@ use std::future::ready;
 
 use futures::TryStreamExt;
 
-use super::history::{History, PRUNED_BYTES, latest_compaction, window_bytes};
+use super::history::{History, PRUNED_BYTES, latest_compaction};
 use super::listener::Listener;
 use super::prompt;
 use super::recall::read_log;
@@ -13,7 +13,7 @@ use super::turn::Turn;
 use crate::model::{Fault, Prompt};
 use crate::ports::{Act, AgentQuery, AgentScope, LogQuery, first_turn};
 use crate::types::Activity;
-use crate::types::text::{BYTES_PER_TOKEN, clip};
+use crate::types::text::{BYTES_PER_TOKEN, clip, window_bytes};
 use crate::types::{AgentInfo, Compaction, Entry, Logged, Message, Preamble, Result, Seq};
 
 /// How often a summary request is halved when the server finds it too long.

@@ -11,7 +11,7 @@ use bytes::Bytes;
 
 use super::{prompt, schema};
 use crate::model::Route;
-use crate::types::text::{BYTES_PER_TOKEN, clip, envelope};
+use crate::types::text::{BYTES_PER_TOKEN, clip, envelope, window_bytes};
 use crate::types::{
     AgentId, CallId, CallResult, Compaction, Digest, Entry, Logged, Mail, MailKind, Message, Reply,
     ReplyStop, ToolCall, ToolResult,
@@ -354,8 +354,4 @@ pub(super) fn latest_compaction(log: &[Logged]) -> Compaction {
         _ => None,
     });
     latest.unwrap_or_default()
-}
-
-pub(super) fn window_bytes(window: u64) -> usize {
-    usize::try_from(window).unwrap_or(usize::MAX).saturating_mul(BYTES_PER_TOKEN)
 }

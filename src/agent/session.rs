@@ -15,10 +15,13 @@ use crate::ports::{
 };
 use crate::tree::{Activation, Duty};
 use crate::types::Activity;
-use crate::types::{AgentId, AgentKind, Mail, Outcome, Profile, Result, State, StopReason};
+use crate::types::{AgentId, AgentKind, Entry, Mail, Outcome, Profile, Result, State, StopReason};
 
 /// How long a session has to end its turn once it is told to.
 const CANCEL_GRACE: Duration = Duration::from_secs(8);
+
+/// How long a pause waits for a command. A dev server must not hold it up for ever.
+const PAUSE_GRACE: Duration = Duration::from_secs(10);
 
 const JOB_CUT_OFF: &str = "cut off: the runtime stopped before it had ended, and it was not \
 started again. Its outcome is unknown; job_output has what it printed";
@@ -134,11 +137,14 @@ async fn prompt(scope: &Scope, state: &State, duty: Duty) -> Result<String> {
 async fn supervise(scope: &Scope, work: impl Future<Output = Exit>) -> Exit {
     let is_command = scope.descriptor.kind == AgentKind::Command;
     let mut work = pin!(work);
+    let outstays_pause = async {
+        scope.context().drain.cancelled().await;
+        tokio::time::sleep(PAUSE_GRACE).await;
+    };
     let cut = tokio::select! {
         exit = &mut work => return exit,
         outcome = cut_short(scope) => outcome,
-        // A dev server must not hold up a pause.
-        () = scope.context().drain.cancelled(), if is_command => Outcome::failed(JOB_CUT_OFF),
+        () = outstays_pause, if is_command => Outcome::failed(JOB_CUT_OFF),
     };
     scope.cancel.cancel();
     Exit::Ended(match tokio::time::timeout(CANCEL_GRACE, work).await {
@@ -184,7 +190,10 @@ async fn converse(
         };
         match verdict {
             Verdict::Final(outcome) => return Exit::Ended(outcome),
-            Verdict::Again(text) => prompt = text,
+            Verdict::Again(text) => {
+                drop(scope.submit(vec![Entry::Reminder { text: text.clone() }], Act::Record));
+                prompt = text;
+            }
         }
     }
 }

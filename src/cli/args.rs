@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::{Parser, Subcommand};
+use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use super::{control, demo, inspect, run, serve, stdio, transcript, workflow};
 
@@ -19,15 +19,15 @@ pub(super) struct Args {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Options of every command")]
 pub(super) struct Global {
-    /// The model, such as anthropic/claude-sonnet-5-6 [env: ROOKERY_MODEL]
+    /// The model, such as anthropic/claude-sonnet-5-6, or a --provider's own name for one [env: ROOKERY_MODEL]
     #[arg(long, short, global = true, value_name = "ENDPOINT/NAME")]
     pub(super) model: Option<String>,
     /// Change one setting; `rookery config` lists them
-    #[arg(long, global = true, value_name = "KEY=VALUE")]
+    #[arg(long, value_name = "KEY=VALUE")]
     pub(super) set: Vec<String>,
     /// More settings, laid over the user's config.toml
-    #[arg(long, global = true, value_name = "FILE")]
-    pub(super) config: Option<PathBuf>,
+    #[arg(long, value_name = "FILE")]
+    pub(super) config: Vec<PathBuf>,
     /// The store: a file, or a postgres:// URL [env: ROOKERY_DB] [default: rookery.db in the user's state folder]
     #[arg(long, global = true, value_name = "PATH")]
     pub(super) db: Option<PathBuf>,
@@ -79,7 +79,7 @@ pub(super) enum Command {
     /// Say what works here and what to fix
     Doctor,
     /// Be an MCP server, so that Claude Code or Codex can run swarms in this folder
-    Mcp(stdio::Mcp),
+    Mcp(workflow::Via),
     /// Be an agent for editors, by the Agent Client Protocol
     Acp(stdio::Acp),
     /// Be a runtime for the clients of DeepSeek Harness's SDK
@@ -94,4 +94,38 @@ pub(super) enum Command {
         /// The shell to print them for
         shell: clap_complete::Shell,
     },
+}
+
+impl Args {
+    /// The whole grammar. Of a global list, clap would keep only the part after the subcommand, so
+    /// each subcommand gets lists of its own.
+    pub(super) fn grammar() -> clap::Command {
+        let top = Self::command();
+        let is_list = |arg: &&Arg| ["set", "config"].contains(&arg.get_id().as_str());
+        let lists: Vec<_> = top.get_arguments().filter(is_list).cloned().collect();
+        top.mut_subcommands(|command| command.args(&lists))
+    }
+
+    /// This process's arguments, and the name of their command.
+    pub(super) fn read() -> Result<(Self, String), clap::Error> {
+        let matches = Self::grammar().try_get_matches()?;
+        let mut args = Self::from_arg_matches(&matches)?;
+        let (name, after) = matches.subcommand().unwrap_or(("", &matches));
+        args.global.set.extend(after.get_many("set").into_iter().flatten().cloned());
+        args.global.config.extend(after.get_many("config").into_iter().flatten().cloned());
+        Ok((args, name.into()))
+    }
+}
+
+impl Command {
+    /// The provider that `--provider` names.
+    pub(super) fn provider(&self) -> Option<&str> {
+        match self {
+            Self::Workflow(workflow::Script { via, .. })
+            | Self::Ralph(workflow::Ralph { via, .. })
+            | Self::Map(workflow::Map { via, .. })
+            | Self::Mcp(via) => via.provider.as_deref(),
+            _ => None,
+        }
+    }
 }

@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures::TryStreamExt;
+use rookery::log::Seq;
 use rookery::{
-    AgentKind, AgentQuery, AgentScope, Finish, Outcome, PauseCause, Seq, TreeId, TreeStatus,
+    AgentKind, AgentQuery, AgentScope, Finish, Outcome, Pause, PauseCause, TreeId, TreeInfo,
+    TreeStatus,
 };
-use rookery::{Pause, TreeInfo};
 use serde_json::json;
 
 use super::exit::{Exit, FAILED, PAUSED};
@@ -64,7 +65,7 @@ pub(super) async fn attend_since(
         next: Some(resume),
     })?;
     narrator.news(runtime).await?.iter().for_each(note);
-    if !workflow::print_result(site, &finish, format).await? {
+    if !workflow::print_result(site, &finish, format, since != Some(finish.tree.seq)).await? {
         print_result(site, &finish).await?;
     }
     conclude(site, &finish, signal).await
@@ -134,6 +135,12 @@ async fn paused(
 ) -> Result<(String, String)> {
     let runtime = site.runtime().await?;
     let (mut cause, mut next) = (format!("paused: {}", pause.message), resume);
+    if tree.kind == AgentKind::Workflow {
+        cause += &format!(
+            "\n`{}` prints what has ended so far",
+            site.command(format_args!("results {}", tree.id))
+        );
+    }
     match pause.cause {
         PauseCause::Budget => {
             let cap = runtime.tree_settings(tree.id).await?.limits.max_tokens;

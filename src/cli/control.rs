@@ -85,9 +85,21 @@ pub(super) async fn send(site: &Site, args: Send) -> Result<()> {
     apply_flags(site, agent).await?;
     let mut signals = Signals::catch()?;
     match signals.unless(site.runtime().await?.send(agent, message)).await?.here {
-        true => attend(site, agent.tree(), signals).await,
-        false => done(site, "sent to", agent),
+        true => attend(site, agent.tree(), signals).await?,
+        false => return done(site, "sent to", agent),
     }
+    // The tree's result need not hold what a child said.
+    if let Some(outcome) = site.runtime().await?.outcome(agent).await?
+        && !agent.is_root()
+        && !site.flags.json
+    {
+        note(format_args!(
+            "rookery: {agent} {}: {}",
+            outcome.stop_reason,
+            outcome.error.clone().unwrap_or_else(|| outcome.answer())
+        ));
+    }
+    Ok(())
 }
 
 pub(super) async fn interrupt(site: &Site, args: Target) -> Result<()> {

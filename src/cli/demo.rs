@@ -11,8 +11,9 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use futures::TryStreamExt;
+use rookery::log::{Entry, LogQuery};
 use rookery::testing::{ScriptedServer, Talk};
-use rookery::{AgentQuery, AgentScope, Entry, LogQuery, Runtime, Settings, TreeId, TreeQuery};
+use rookery::{AgentQuery, AgentScope, Runtime, Settings, TreeId, TreeQuery};
 use serde_json::json;
 use tokio::process::Command;
 

@@ -49,7 +49,7 @@ pub(super) fn let_go(site: &Site, tree: TreeId) -> Result<()> {
     } else {
         note(format_args!(
             "rookery: running in the background; watch it with `{}`",
-            site.command(format_args!("log -f {tree}"))
+            site.command(format_args!("tree {tree}"))
         ));
         print(&tree.to_string())?;
     }

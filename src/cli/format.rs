@@ -1,11 +1,11 @@
 //! Numbers, times and untrusted text, as a terminal shows them.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 use std::io::{self, IsTerminal, Write};
 use std::time::Duration;
 
-use rookery::Hold;
-use rookery::{AgentInfo, AgentStatus, Timestamp, TreeInfo, Usage};
+use rookery::{AgentId, AgentInfo, AgentStatus, Hold, Timestamp, TreeInfo, Usage};
 use serde::Serialize;
 
 /// `text` without the control characters that could drive a terminal.
@@ -85,19 +85,36 @@ pub(super) const AGENT_COLUMNS: &str =
     "ID               STATUS      SILENT  TOKENS     COST  AGENT";
 
 /// One row under [`AGENT_COLUMNS`]. Tokens and cost include the agent's descendants.
-pub(super) fn agent_row(agent: &AgentInfo, now: Timestamp) -> String {
+pub(super) fn agent_row(agent: &AgentInfo, tree: &TreeInfo, now: Timestamp) -> String {
     let status = match (agent.status, agent.stop_reason) {
         (AgentStatus::Ready, Some(reason)) => reason.to_string(),
+        (AgentStatus::Running, _) if !tree.owned => tree.standing(),
         (status, _) => status.to_string(),
     };
-    let is_active = agent.status == AgentStatus::Running && agent.hold != Some(Hold::Queued);
+    let is_active =
+        tree.owned && agent.status == AgentStatus::Running && agent.hold != Some(Hold::Queued);
     let silent = if is_active { duration(now.since(agent.active_at)) } else { String::new() };
     let doing = match (&agent.approval, &agent.activity) {
         (Some(approval), _) => format!(" · {} waits for approval", approval.tool),
-        (_, Some(activity)) => format!(" · {activity}"),
+        (_, Some(activity)) if tree.owned || agent.status == AgentStatus::Idle => {
+            format!(" · {activity}")
+        }
         _ => String::new(),
     };
     let indent = "  ".repeat(agent.level.min(12) as usize);
     let (id, tokens, cost) = (agent.name(), tokens(&agent.total), cost(&agent.total));
     format!("{id}  {status:<10} {silent:>7} {tokens:>7} {cost:>8}  {indent}{}{doing}", agent.label)
+}
+
+/// `agents`, each under its parent.
+pub(super) fn pre_order(agents: &[AgentInfo]) -> impl Iterator<Item = &AgentInfo> {
+    let parents: HashMap<_, _> = agents.iter().map(|agent| (agent.id, agent.parent)).collect();
+    let mut sorted: Vec<_> = agents.iter().collect();
+    sorted.sort_by_cached_key(|agent| {
+        let mut path: Vec<AgentId> =
+            std::iter::successors(Some(agent.id), |id| *parents.get(id)?).collect();
+        path.reverse();
+        path
+    });
+    sorted.into_iter()
 }

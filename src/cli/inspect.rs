@@ -1,10 +1,11 @@
 //! `ls`, `tree` and `config`.
 
+use std::env;
 use std::io::{self, BufWriter, Write};
 
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt};
-use rookery::{AgentQuery, AgentScope, Timestamp, TreeQuery};
+use rookery::{AgentQuery, AgentScope, SandboxMode, Timestamp, TreeQuery};
 
 use super::control::approval_line;
 use super::format::{self, note, print, print_json, printable};
@@ -52,7 +53,7 @@ async fn cursor(site: &Site, after: Option<String>) -> Result<Option<rookery::Ag
 }
 
 pub(super) async fn ls(site: &Site, args: Ls) -> Result<()> {
-    let workspace = args.here.then(std::env::current_dir).transpose()?;
+    let workspace = args.here.then(env::current_dir).transpose()?;
     let after = cursor(site, args.after).await?.map(|id| id.tree());
     let query = TreeQuery { workspace, after, limit: args.limit.saturating_add(1) };
     let mut trees = site.runtime().await?.trees(&query).await?;
@@ -105,9 +106,14 @@ pub(super) async fn tree(site: &Site, args: Tree) -> Result<()> {
         )?;
         writeln!(out, "{}", format::AGENT_COLUMNS)?;
         let now = Timestamp::now();
-        listed
-            .iter()
-            .try_for_each(|agent| writeln!(out, "{}", printable(&format::agent_row(agent, now))))?;
+        let rows: Vec<_> = if args.working {
+            format::pre_order(&listed).collect()
+        } else {
+            listed.iter().collect()
+        };
+        for agent in rows {
+            writeln!(out, "{}", printable(&format::agent_row(agent, &tree, now)))?;
+        }
         for agent in listed.iter().filter(|agent| agent.approval.is_some()) {
             writeln!(out, "{}", printable(&approval_line(site, agent)))?;
         }
@@ -122,10 +128,13 @@ pub(super) async fn tree(site: &Site, args: Tree) -> Result<()> {
 }
 
 pub(super) async fn config(site: &Site, args: Config) -> Result<()> {
-    let settings = match cursor(site, args.tree).await? {
-        Some(agent) => site.runtime().await?.tree_settings(agent.tree()).await?,
-        None => site.settings.clone(),
+    let (mut settings, usual) = match cursor(site, args.tree).await? {
+        Some(agent) => {
+            (site.runtime().await?.tree_settings(agent.tree()).await?, SandboxMode::default())
+        }
+        None => (site.settings.clone(), SandboxMode::usual(&env::current_dir()?, &site.folder)),
     };
+    settings.sandbox.mode.get_or_insert(usual);
     if site.flags.json {
         return Ok(print_json(&settings)?);
     }

@@ -1,13 +1,12 @@
 //! Progress on standard error: a live tree on a terminal, and plain lines anywhere else.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use console::{Term, style, truncate_str};
-use rookery::Hold;
 use rookery::{
-    AgentId, AgentInfo, AgentKind, AgentQuery, AgentScope, Runtime, Timestamp, TreeId, TreeInfo,
+    AgentInfo, AgentKind, AgentQuery, AgentScope, Hold, Runtime, Timestamp, TreeId, TreeInfo,
 };
 
 use super::format::{self, note, printable};
@@ -90,7 +89,8 @@ async fn live(
         );
         let now = Timestamp::now();
         lines.extend(
-            pre_order(&agents).map(|agent| printable(&format::agent_row(agent, now)).into_owned()),
+            format::pre_order(&agents)
+                .map(|agent| printable(&format::agent_row(agent, &tree, now)).into_owned()),
         );
         let hidden = (tree.working as usize).saturating_sub(agents.len());
         if hidden > 0 {
@@ -107,19 +107,6 @@ async fn live(
         }
         screen.draw(&lines)?;
     }
-}
-
-/// `agents`, which are oldest first and so hold each one's ancestors, each under its parent.
-fn pre_order(agents: &[AgentInfo]) -> impl Iterator<Item = &AgentInfo> {
-    let parents: HashMap<_, _> = agents.iter().map(|agent| (agent.id, agent.parent)).collect();
-    let mut sorted: Vec<_> = agents.iter().collect();
-    sorted.sort_by_cached_key(|agent| {
-        let mut path: Vec<AgentId> =
-            std::iter::successors(Some(agent.id), |id| *parents.get(id)?).collect();
-        path.reverse();
-        path
-    });
-    sorted.into_iter()
 }
 
 async fn plain(site: &Site, id: TreeId, narrator: &mut Narrator) -> Result<()> {

@@ -13,7 +13,7 @@ use rookery::{AgentId, Builder, Runtime, Settings, TreeId, TreeQuery};
 use tokio::sync::OnceCell;
 
 use super::args::Global;
-use super::exit::usage;
+use super::exit::{Hints, usage};
 
 pub(super) struct Site {
     pub(super) flags: Global,
@@ -27,7 +27,7 @@ pub(super) struct Site {
 }
 
 impl Site {
-    pub(super) fn new(flags: Global) -> Result<Self> {
+    pub(super) fn new(flags: Global, provider: Option<&str>) -> Result<Self> {
         let xdg = Xdg::new().map_err(|error| usage(format!("{error}; set HOME")))?;
         let folder = xdg.config_dir().join("rookery");
         let mut settings = Settings::default();
@@ -40,7 +40,7 @@ impl Site {
             merged => merged.map_err(usage)?,
         }
         let env_model = settings.environment.get("ROOKERY_MODEL").map(str::to_owned);
-        apply(&flags, env_model, &mut settings)?;
+        apply(&flags, env_model, provider, &mut settings)?;
         let state = xdg.state_dir().unwrap_or_else(|| xdg.data_dir());
         let store = (flags.db.clone())
             .or_else(|| settings.environment.get("ROOKERY_DB").map(Into::into))
@@ -52,11 +52,16 @@ impl Site {
     /// A stored tree's settings as the flags change them, or `None` if there are no such flags.
     pub(super) async fn changed_settings(&self, tree: TreeId) -> Result<Option<Settings>> {
         let Global { model, set, config, .. } = &self.flags;
-        if model.is_none() && set.is_empty() && config.is_none() {
+        if model.is_none() && set.is_empty() && config.is_empty() {
             return Ok(None);
         }
-        let mut settings = self.runtime().await?.tree_settings(tree).await?;
-        apply(&self.flags, None, &mut settings)?;
+        let runtime = self.runtime().await?;
+        let mut settings = runtime.tree_settings(tree).await?;
+        let provider = match model {
+            Some(_) => runtime.workflow_provider(tree).await?,
+            None => None,
+        };
+        apply(&self.flags, None, provider.as_deref(), &mut settings)?;
         Ok(Some(settings))
     }
 
@@ -95,12 +100,7 @@ impl Site {
 
     /// The command that does `what` on this store, for the user to type.
     pub(super) fn command(&self, what: impl std::fmt::Display) -> String {
-        match &self.flags.db {
-            Some(_) => {
-                format!("rookery {what} --db {}", super::format::quoted(&self.db.to_string_lossy()))
-            }
-            None => format!("rookery {what}"),
-        }
+        Hints::new(String::new(), self.flags.db.as_deref()).command(what)
     }
 
     pub(super) async fn close(&self) {
@@ -110,12 +110,16 @@ impl Site {
     }
 }
 
-fn apply(flags: &Global, env_model: Option<String>, settings: &mut Settings) -> Result<()> {
-    if let Some(file) = &flags.config {
-        merge_file(settings, file).map_err(usage)?;
-    }
-    if let Some(model) = flags.model.clone().or(env_model) {
-        settings.model.default = Some(model);
+fn apply(
+    flags: &Global,
+    env_model: Option<String>,
+    provider: Option<&str>,
+    settings: &mut Settings,
+) -> Result<()> {
+    flags.config.iter().try_for_each(|file| merge_file(settings, file)).map_err(usage)?;
+    settings.model.default = env_model.or(settings.model.default.take());
+    if let Some(model) = &flags.model {
+        settings.choose_model(provider, model.clone());
     }
     Ok(flags.set.iter().try_for_each(|assignment| settings.set(assignment))?)
 }

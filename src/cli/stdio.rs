@@ -12,14 +12,8 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use super::detach;
 use super::exit::usage;
 use super::site::Site;
+use super::workflow::Via;
 use crate::serve::{acp, mcp, sdk, stdio};
-
-#[derive(clap::Args)]
-pub(super) struct Mcp {
-    /// What runs the agents, such as codex or claude-code [default: Rookery's own loop]
-    #[arg(long, value_name = "NAME")]
-    provider: Option<String>,
-}
 
 #[derive(clap::Args)]
 pub(super) struct Acp {
@@ -54,7 +48,7 @@ pub(super) async fn sdk(site: &Site, args: Sdk) -> Result<()> {
 
 /// Clients kill their MCP servers when they exit. So the process that a client starts only relays
 /// to one in the background, which sees its input end, however that came about, and works on.
-pub(super) async fn mcp(site: &Site, args: Mcp) -> Result<()> {
+pub(super) async fn mcp(site: &Site, args: Via) -> Result<()> {
     if !site.flags.detached {
         return relay().await;
     }

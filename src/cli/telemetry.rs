@@ -5,7 +5,7 @@ mod otlp;
 
 use std::env;
 
-use rookery::SPANS_TARGET;
+use rookery::log::SPANS_TARGET;
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;

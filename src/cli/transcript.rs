@@ -1,10 +1,13 @@
 //! `log`: an agent's transcript, or a whole tree's.
 
+use std::collections::HashSet;
 use std::io::{self, BufWriter, Write};
 
 use anyhow::Result;
 use futures::TryStreamExt;
-use rookery::{AgentStatus, Block, Entry, LogQuery, Logged, Mail, MailKind, Sender, Seq};
+use rookery::AgentStatus;
+use rookery::log::{Entry, LogQuery, Logged, Mail, MailKind, Sender, Seq};
+use rookery::model::Block;
 
 use super::format::printable;
 use super::site::Site;
@@ -28,6 +31,8 @@ pub(super) async fn log(site: &Site, args: Log) -> Result<()> {
         false => (LogQuery::agent(agent), agent),
     };
     let (mut out, mut last) = (BufWriter::new(io::stdout().lock()), Seq(0));
+    // The agents whose words are in their replies. Any other's are only in its outcome.
+    let mut speakers = HashSet::new();
     loop {
         // Asked first, so that the read below holds all that came before the end.
         let tree = runtime.tree(agent.tree()).await?;
@@ -39,7 +44,9 @@ pub(super) async fn log(site: &Site, args: Log) -> Result<()> {
             if site.flags.json {
                 writeln!(out, "{}", serde_json::to_string(&logged)?)?;
             } else {
-                write_entry(&mut out, &logged, args.all)?;
+                write_entry(&mut out, &logged, args.all, !speakers.contains(&logged.agent))?;
+                speakers
+                    .extend(matches!(logged.entry, Entry::Reply { .. }).then_some(logged.agent));
             }
         }
         out.flush()?;
@@ -50,7 +57,12 @@ pub(super) async fn log(site: &Site, args: Log) -> Result<()> {
     }
 }
 
-fn write_entry(out: &mut impl Write, logged: &Logged, names_agent: bool) -> io::Result<()> {
+fn write_entry(
+    out: &mut impl Write,
+    logged: &Logged,
+    names_agent: bool,
+    shows_answer: bool,
+) -> io::Result<()> {
     let agent = if names_agent { format!("{} ", logged.agent) } else { String::new() };
     // Bodies are indented, so that no text can pass for a heading.
     let mut section = |heading: &str, body: &str| {
@@ -76,6 +88,9 @@ fn write_entry(out: &mut impl Write, logged: &Logged, names_agent: bool) -> io::
         }
         Entry::Approved { call } => section(&format!("call {call} approved"), ""),
         Entry::TurnEnded(outcome) => {
+            if shows_answer && outcome.value.is_none() && !outcome.text.is_empty() {
+                section("answer", &outcome.text)?;
+            }
             let value = outcome.value.as_ref().map(ToString::to_string);
             section(
                 &format!("turn ended: {}", outcome.stop_reason),

@@ -9,7 +9,9 @@ use std::num::{NonZeroU32, NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 
 use anyhow::Result;
-use rookery::{Revision, Seq, TreeRequest, Workflow};
+use rookery::log::Seq;
+use rookery::workflow::Workflow;
+use rookery::{Revision, TreeRequest};
 use serde_json::Value;
 
 pub(super) use self::narrate::Narrator;
@@ -33,7 +35,7 @@ pub(super) struct Script {
     #[arg(long, value_name = "N")]
     max_total_agents: Option<NonZeroU32>,
     #[command(flatten)]
-    via: Via,
+    pub(super) via: Via,
 }
 
 #[derive(clap::Args)]
@@ -45,7 +47,7 @@ pub(super) struct Ralph {
     #[arg(long, value_name = "PROMPT.md")]
     file: Option<PathBuf>,
     /// The most rounds before it gives up
-    #[arg(long, value_name = "N", default_value_t = rookery::Ralph::ROUNDS)]
+    #[arg(long, value_name = "N", default_value_t = rookery::workflow::Ralph::ROUNDS)]
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     max_rounds: u32,
     /// A command that must exit 0 before `complete` counts
@@ -55,7 +57,7 @@ pub(super) struct Ralph {
     #[arg(long)]
     commit: bool,
     #[command(flatten)]
-    via: Via,
+    pub(super) via: Via,
 }
 
 #[derive(clap::Args)]
@@ -77,7 +79,8 @@ pub(super) struct Map {
     /// Give each row a git branch of its own
     #[arg(long, value_parser = ["worktree"], num_args = 0..=1, default_missing_value = "worktree")]
     isolation: Option<String>,
-    /// A command that must exit 0 before a row's answer counts; a row gets three attempts
+    /// A command that must exit 0 before a row's answer counts, in three attempts. It finds the
+    /// row in $ROW_ITEM, and a cell in $ROW_COLUMN
     #[arg(long, value_name = "CMD", value_parser = command)]
     check: Option<String>,
     /// The longest that a row may work
@@ -87,14 +90,14 @@ pub(super) struct Map {
     #[arg(long, value_name = "N")]
     limit: Option<NonZeroUsize>,
     #[command(flatten)]
-    via: Via,
+    pub(super) via: Via,
 }
 
 #[derive(clap::Args)]
-struct Via {
+pub(super) struct Via {
     /// What runs the agents, such as codex or claude-code [default: Rookery's own loop]
     #[arg(long, value_name = "NAME")]
-    provider: Option<String>,
+    pub(super) provider: Option<String>,
 }
 
 #[derive(clap::Args)]
@@ -169,8 +172,10 @@ pub(super) async fn script(site: &Site, args: Script) -> Result<()> {
 
 pub(super) async fn ralph(site: &Site, args: Ralph) -> Result<()> {
     let ralph = match args.file {
-        Some(file) => rookery::Ralph::file(file),
-        None => rookery::Ralph::new(&super::run::text(args.objective.unwrap_or_default())?),
+        Some(file) => rookery::workflow::Ralph::file(file),
+        None => {
+            rookery::workflow::Ralph::new(&super::run::text(args.objective.unwrap_or_default())?)
+        }
     };
     let mut ralph = ralph.map_err(usage)?;
     (ralph.max_rounds, ralph.check, ralph.commit) = (args.max_rounds, args.check, args.commit);
@@ -178,7 +183,7 @@ pub(super) async fn ralph(site: &Site, args: Ralph) -> Result<()> {
 }
 
 pub(super) async fn map(site: &Site, args: Map) -> Result<()> {
-    let mut map = rookery::Map::file(&args.file, &args.prompt).map_err(usage)?;
+    let mut map = rookery::workflow::Map::file(&args.file, &args.prompt).map_err(usage)?;
     map.tools = args.tools.map(|names| {
         names.iter().map(|name| name.trim().to_owned()).filter(|name| !name.is_empty()).collect()
     });

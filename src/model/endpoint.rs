@@ -48,17 +48,60 @@ const BUILT_IN: [BuiltIn; 7] = [
 pub(super) const OLLAMA: &str = "ollama";
 const OLLAMA_WINDOW: u64 = 4096;
 
-/// How many requests `endpoint` may have in flight.
-pub(crate) fn slots(settings: &Settings, endpoint: &str) -> usize {
-    (settings.endpoints.get(endpoint).and_then(|own| own.slots))
-        .or((endpoint == OLLAMA).then_some(1))
+/// Whose slots the model `name`, or the default model, takes: its own or its endpoint's.
+pub(crate) fn pool<'a>(settings: &'a Settings, name: Option<&'a str>) -> &'a str {
+    match full_name(settings, name) {
+        name if settings.models.get(name).is_some_and(|model| model.slots.is_some()) => name,
+        name => endpoint_of(name),
+    }
+}
+
+/// How many requests a [`pool`] may have in flight.
+pub(crate) fn slots(settings: &Settings, pool: &str) -> usize {
+    (settings.models.get(pool).and_then(|model| model.slots))
+        .or_else(|| settings.endpoints.get(pool)?.slots)
+        .or((pool == OLLAMA).then_some(1))
         .unwrap_or(settings.limits.max_running)
+}
+
+/// Whether the user has done more to choose the endpoint of the model `name` than to have a key.
+pub(super) fn is_chosen(settings: &Settings, name: &str) -> bool {
+    let endpoint = endpoint_of(full_name(settings, Some(name)));
+    let mut models = settings.models.keys().map(String::as_str).chain([full_name(settings, None)]);
+    models.any(|model| endpoint_of(model) == endpoint)
+        || with_addresses(settings).endpoints.contains_key(endpoint)
+}
+
+/// `settings`, with each address that the environment gives written in. A tree stores these, so
+/// that resuming it without the variable does not send its history to another host.
+pub(crate) fn with_addresses(settings: &Settings) -> Settings {
+    let mut all = settings.clone();
+    for known in &BUILT_IN {
+        // A login or a query may hold a secret.
+        if let Some(url) = url_from_env(settings, known).filter(|url| !url.contains(['@', '?'])) {
+            all.endpoints.entry(known.name.into()).or_default().base_url = Some(url.into());
+        }
+    }
+    all
+}
+
+fn url_from_env<'a>(settings: &'a Settings, known: &BuiltIn) -> Option<&'a str> {
+    let is_pinned = settings.endpoints.get(known.name).is_some_and(|own| own.pinned);
+    settings.environment.get(known.url_env).filter(|_| !is_pinned).map(str::trim)
+}
+
+fn full_name<'a>(settings: &'a Settings, name: Option<&'a str>) -> &'a str {
+    unalias(settings, name.or(settings.model.default.as_deref()).unwrap_or_default())
+}
+
+fn endpoint_of(model: &str) -> &str {
+    model.split('/').next().unwrap_or_default()
 }
 
 /// The context window that the settings give the model `name`, or the default model.
 pub(crate) fn window(settings: &Settings, name: Option<&str>) -> u64 {
-    let name = unalias(settings, name.or(settings.model.default.as_deref()).unwrap_or_default());
-    let endpoint = name.split('/').next().unwrap_or_default();
+    let name = full_name(settings, name);
+    let endpoint = endpoint_of(name);
     (settings.models.get(name).and_then(|model| model.context_window))
         .or_else(|| settings.endpoints.get(endpoint)?.context_window)
         .or((endpoint == OLLAMA).then_some(OLLAMA_WINDOW))
@@ -69,6 +112,7 @@ pub(crate) fn window(settings: &Settings, name: Option<&str>) -> u64 {
 #[derive(PartialEq)]
 pub(super) struct Endpoint {
     pub name: String,
+    pub pool: String,
     pub slots: usize,
     /// A host's own model has none.
     pub address: Option<Address>,
@@ -122,7 +166,7 @@ impl Spec {
             true => None,
             false => Some(address(settings, endpoint, own, hosted)?),
         };
-        let model = settings.models.get(name);
+        let (model, pool) = (settings.models.get(name), pool(settings, Some(name)));
         let prices = model.and_then(|model| model.prices).or(own.and_then(|own| own.prices));
         if prices.is_none() && settings.limits.max_cost_usd.is_some() {
             return Err(Error::invalid(format!(
@@ -133,7 +177,12 @@ impl Spec {
         let seconds = |value| Duration::try_from_secs_f64(value).map_err(Error::invalid);
         Ok(Self {
             name: name.into(),
-            endpoint: Endpoint { name: endpoint.into(), slots: slots(settings, endpoint), address },
+            endpoint: Endpoint {
+                name: endpoint.into(),
+                pool: pool.into(),
+                slots: slots(settings, pool),
+                address,
+            },
             is_default: default == Some(name),
             window: window(settings, Some(name)),
             max_output: model.and_then(|model| model.max_output_tokens),
@@ -163,9 +212,8 @@ fn address(
     own: Option<&EndpointSettings>,
     hosted: &HashMap<String, Arc<dyn Model>>,
 ) -> Result<Address> {
-    let variable = |name| settings.environment.get(name).map(str::trim);
     let built_in = BUILT_IN.iter().find(|known| known.name == name);
-    let chosen_url = (built_in.and_then(|known| variable(known.url_env)))
+    let chosen_url = (built_in.and_then(|known| url_from_env(settings, known)))
         .or(own.and_then(|own| own.base_url.as_deref()));
     let Some(base_url) = chosen_url.or(built_in.map(|known| known.base_url)) else {
         let others = settings.endpoints.keys().chain(hosted.keys()).map(String::as_str);
@@ -179,7 +227,7 @@ fn address(
     };
     let chosen_env = own.and_then(|own| own.api_key_env.as_deref());
     let key_env = chosen_env.or(built_in.map(|known| known.key_env));
-    let key = key_env.and_then(variable);
+    let key = key_env.and_then(|name| settings.environment.get(name)).map(str::trim);
     // A server of the user's own choosing may well want no key.
     let needs_key = chosen_env.is_some() || (chosen_url.is_none() && name != OLLAMA);
     if let (Some(key_env), None, true) = (key_env, key, needs_key) {

@@ -88,7 +88,7 @@ impl ModelError {
             429 if says(&["request too large"]) => Self::Overflow(message),
             // Gemini names a delay of seconds even when the quota is the day's.
             429 if says(&["insufficient_quota", "perdayperproject"]) => Self::Denied(message),
-            429 if delay.is_none() && says(SPENT) => Self::Denied(message),
+            429 if delay.is_none() && says(SPENT) && !says(&["balancer"]) => Self::Denied(message),
             429 => Self::RateLimited(message, delay),
             413 => Self::Overflow(message),
             _ if says(OVERFLOW) => Self::Overflow(message),

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::types::text::headline;
 use crate::types::{
-    Activity, AgentId, AgentKind, Approval, CallId, Entry, Link, Mail, Outcome, Pause, Seq,
-    SharedProfile, Usage,
+    Activity, AgentId, AgentKind, Approval, CallId, Entry, Link, Mail, Outcome, Pause, Profile,
+    Seq, SharedProfile, Usage,
 };
 
 /// The wait before each restart of an activation or a provider that has panicked.
@@ -116,8 +117,39 @@ pub(crate) struct NewChild {
     pub(crate) forked: bool,
     /// Whether it gets a worktree of its own.
     pub(crate) isolated: bool,
+    /// The commit to cut that from.
+    pub(crate) base: Option<String>,
     /// Whether it counts against `limits.max_agents`.
     pub(crate) counted: bool,
+}
+
+impl NewChild {
+    /// A background command or a workflow, with the authority of its `owner`.
+    pub(crate) fn job(
+        kind: AgentKind,
+        label: &str,
+        input: String,
+        owner: &Profile,
+        link: Link,
+    ) -> Self {
+        let Profile { model, tools, grant, sandbox, cwd, max_depth, .. } = owner.clone();
+        let profile =
+            Profile { model, tools, grant, sandbox, cwd, max_depth, ..Profile::default() };
+        Self {
+            kind,
+            label: headline(label, 80),
+            provider: kind.to_string(),
+            phase: None,
+            prompt: input,
+            profile: profile.into(),
+            link,
+            continuable: false,
+            forked: false,
+            isolated: false,
+            base: None,
+            counted: false,
+        }
+    }
 }
 
 /// What the operator may ask. An order can wait in the store for the tree's owner.

@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde_json::Value;
@@ -13,7 +14,7 @@ pub struct ChildRequest {
     pub label: Option<String>,
     /// The provider that starts it. Unset, `spawn`.
     pub provider: Option<String>,
-    /// The name of a [`Definition`] that supplies its persona, tools and model.
+    /// The name of an agent definition that supplies its persona, tools and model.
     pub definition: Option<String>,
     /// Its model. Needs the `agent_options` capability.
     pub model: Option<String>,
@@ -37,6 +38,8 @@ pub struct ChildRequest {
     pub isolated: bool,
     /// A command that must exit 0 before its answer counts. It gets three attempts.
     pub check: Option<String>,
+    /// More environment variables for that command. They are stored.
+    pub check_env: BTreeMap<String, String>,
     /// How many seconds a turn may work.
     pub timeout_s: Option<u64>,
     /// The workflow phase that it belongs to.
@@ -52,19 +55,19 @@ impl ChildRequest {
 
 /// A named kind of agent that a parent can ask for.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Definition {
+pub(crate) struct Definition {
     /// The name that requests use.
-    pub name: String,
+    pub(crate) name: String,
     /// When to choose it.
-    pub description: String,
+    pub(crate) description: String,
     /// Who it is told it is.
-    pub persona: String,
+    pub(crate) persona: String,
     /// Its tools. Names that this runtime lacks are ignored.
-    pub tools: Option<ToolFilter>,
+    pub(crate) tools: Option<ToolFilter>,
     /// The tools that it may give its own children.
-    pub grant: Option<ToolFilter>,
+    pub(crate) grant: Option<ToolFilter>,
     /// Its model, as `ENDPOINT/NAME` or an alias. An alias that is not configured is ignored.
-    pub model: Option<String>,
+    pub(crate) model: Option<String>,
     /// Whether it always works in a git worktree of its own.
-    pub isolated: bool,
+    pub(crate) isolated: bool,
 }

@@ -10,10 +10,8 @@ use tokio_util::sync::CancellationToken;
 use super::{
     Act, Command, NewChild, Receipt, Seat, Session, TreeContext, TreePort, WorkClock, Workspace,
 };
-use crate::types::text::headline;
 use crate::types::{
-    Activity, AgentKind, CallId, Descriptor, Entry, Event, Link, Profile, Result, SharedProfile,
-    Usage,
+    Activity, AgentKind, CallId, Descriptor, Entry, Event, Link, Result, SharedProfile, Usage,
 };
 
 /// How often a streaming agent tells the store that it is alive.
@@ -91,22 +89,7 @@ impl Scope {
         session: Option<Box<dyn Session>>,
     ) -> Result<Receipt> {
         let kind = if session.is_some() { AgentKind::Command } else { AgentKind::Workflow };
-        let Profile { model, tools, grant, sandbox, cwd, max_depth, .. } = (*self.profile).clone();
-        let profile =
-            Profile { model, tools, grant, sandbox, cwd, max_depth, ..Profile::default() };
-        let child = NewChild {
-            kind,
-            label: headline(label, 80),
-            provider: kind.to_string(),
-            phase: None,
-            prompt: input,
-            profile: profile.into(),
-            link,
-            continuable: false,
-            forked: false,
-            isolated: false,
-            counted: false,
-        };
+        let child = NewChild::job(kind, label, input, &self.profile, link);
         let command = self.command(Vec::new(), Act::Spawn { call: Some(call), child });
         self.tree.submit(command, session).await
     }

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::{Act, ProviderInfo, Receipt, Scope, TreeContext, Workspace};
 use crate::types::{AgentId, CallId, Digest, Seen, ToolSchema};
@@ -225,17 +225,26 @@ trait Erased: Send + Sync {
 
 impl<T: Tool> Erased for T {
     fn start<'a>(&'a self, arguments: &str, cx: CallContext<'a>) -> anyhow::Result<Running<'a>> {
-        let args =
-            serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(arguments))
-                .map_err(|error| {
-                    anyhow!("Invalid arguments: {error}. Correct them and call again.")
-                })?;
+        let args = serde_json::from_str(arguments).or_else(|_| leniently(arguments))?;
         Ok(self.call(args, cx))
     }
 
     fn free(&self, agent: AgentId) {
         self.release(agent);
     }
+}
+
+/// Reads arguments in which an integer may be written `5.0`, as JSON Schema allows and Gemini
+/// does. An error names the field.
+fn leniently<Args: DeserializeOwned>(arguments: &str) -> anyhow::Result<Args> {
+    let mut fields: Map<String, Value> = serde_json::from_str(arguments)?;
+    for value in fields.values_mut().filter(|value| value.is_f64()) {
+        if let Some(whole) = value.as_f64().filter(|number| number.fract() == 0.0) {
+            *value = json!(whole as i64);
+        }
+    }
+    serde_path_to_error::deserialize(Value::Object(fields))
+        .map_err(|error| anyhow!("Invalid arguments: {error}. Correct them and call again."))
 }
 
 /// Tools that depend on a tree's settings. They are made when the tree is opened, and dropped

@@ -15,11 +15,16 @@ pub(super) const MAX_LINKS: u32 = 40;
 
 /// The absolute path that the model means by `given`.
 pub(crate) fn absolute(workspace: &Workspace, given: &str) -> PathBuf {
-    let home = workspace.settings.environment.get("HOME");
-    match Path::new(given).strip_prefix("~").ok().zip(home) {
-        Some((rest, home)) => Path::new(home).join(rest),
-        None => workspace.cwd.join(given),
-    }
+    workspace.cwd.join(expand(workspace, given.as_ref()))
+}
+
+/// `path`, with a leading `~` as the home folder.
+pub(super) fn expand(workspace: &Workspace, path: &Path) -> PathBuf {
+    let home = workspace.settings.environment.get("HOME").map(Path::new);
+    path.strip_prefix("~")
+        .ok()
+        .zip(home)
+        .map_or_else(|| path.into(), |(rest, home)| home.join(rest))
 }
 
 /// Where `given` leads, whether or not anything is there, unless that is private.

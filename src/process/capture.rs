@@ -3,10 +3,10 @@
 use std::io;
 use std::path::PathBuf;
 
-use tokio::fs::{self, File};
+use tokio::fs::File;
 use tokio::io::AsyncWriteExt;
 
-use super::Masker;
+use super::{Masker, blocking, make_private};
 use crate::ports::Workspace;
 
 /// The most of one command's output that is saved to a file.
@@ -107,7 +107,8 @@ impl Capture {
     async fn save(&mut self, bytes: &[u8]) -> io::Result<()> {
         let mut unsaved = Vec::new();
         if let Spill::Unused(path) = &self.spill {
-            fs::create_dir_all(path.parent().unwrap_or(path)).await?;
+            let folder = path.parent().unwrap_or(path).to_owned();
+            blocking(move || make_private(&folder)).await?;
             self.spill = Spill::Open(path.clone(), File::create_new(path).await?);
             unsaved = self.ends.kept();
         }

@@ -1,96 +1,12 @@
-//! Keeps secrets out of the environment that programs inherit, and keys out of what they print.
+//! The environment that programs inherit.
 
 use std::collections::BTreeMap;
 
-use memchr::memmem;
-
-use super::whole_characters;
+use super::keys::{Keys, holds_key, looks_secret};
 use crate::settings::Settings;
 
-/// A name is a secret's if one of its words ends in one of these, as in `PGPASSWORD`.
-const SECRET_ENDINGS: &[&str] =
-    &["TOKEN", "SECRET", "SECRETS", "PASSWORD", "PASSWD", "PASSPHRASE", "APIKEY", "CREDENTIALS"];
-/// Or is one of these, which also end harmless words such as `MONKEY`.
-const SECRET_WORDS: &[&str] = &["KEY", "KEYS", "PASS", "PAT", "AUTH", "HEADERS"];
-/// Unless its last word says that it holds a secret's place, as in `SSH_AUTH_SOCK`.
-const PLACES: &[&str] = &["FILE", "PATH", "DIR", "SOCK"];
 /// Set when the runtime runs in a git hook, these would point a worktree at the wrong index.
 const MISLEADING: &[&str] = &["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR"];
-/// A shorter key is a placeholder such as `lm-studio`, and may well be part of a path.
-const SHORTEST_KEY: usize = 12;
-
-/// The runtime's own keys, which reach no command and no result.
-pub(crate) struct Keys(Vec<String>);
-
-impl Keys {
-    pub(crate) fn of(settings: &Settings) -> Self {
-        let variables = settings.environment.0.iter().filter(|(name, _)| holds_key(settings, name));
-        let keys = variables.map(|(_, key)| key.trim()).filter(|key| key.len() >= SHORTEST_KEY);
-        Self(keys.map(str::to_owned).collect())
-    }
-
-    pub(crate) fn are_in(&self, bytes: &[u8]) -> bool {
-        self.0.iter().any(|key| memmem::find(bytes, key.as_bytes()).is_some())
-    }
-
-    /// Overwrites each key with asterisks. A key can turn up in any file, such as `.env`.
-    fn mask(&self, bytes: &mut [u8]) {
-        for key in &self.0 {
-            let mut from = 0;
-            while let Some(at) = memmem::find(&bytes[from..], key.as_bytes()) {
-                from += at + key.len();
-                bytes[from - key.len()..from].fill(b'*');
-            }
-        }
-    }
-
-    /// `text` with each key [masked](Self::mask).
-    pub(crate) fn masked(&self, text: String) -> String {
-        let mut bytes = text.into_bytes();
-        self.mask(&mut bytes);
-        // Whole characters became ASCII, so the text is still UTF-8.
-        String::from_utf8(bytes).unwrap_or_default()
-    }
-}
-
-/// Masks the keys in a stream, wherever its pieces end.
-pub(crate) struct Masker {
-    keys: Keys,
-    /// What may be the start of a key, or of a character.
-    held: Vec<u8>,
-}
-
-impl Masker {
-    pub(crate) fn new(settings: &Settings) -> Self {
-        Self { keys: Keys::of(settings), held: Vec::new() }
-    }
-
-    /// Takes the next piece, and gives all that no later piece can change.
-    pub(crate) fn pass(&mut self, piece: &[u8]) -> Vec<u8> {
-        let mut bytes = [&self.held, piece].concat();
-        self.keys.mask(&mut bytes);
-        let begun = self.keys.0.iter().filter_map(|key| {
-            (1..key.len()).rfind(|length| bytes.ends_with(&key.as_bytes()[..*length]))
-        });
-        let settled = whole_characters(&bytes[..bytes.len() - begun.max().unwrap_or(0)]);
-        self.held = bytes.split_off(settled);
-        bytes
-    }
-
-    /// What is left at the stream's end.
-    pub(crate) fn rest(&self) -> &[u8] {
-        &self.held
-    }
-}
-
-fn holds_key(settings: &Settings, name: &str) -> bool {
-    let mut endpoints = settings.endpoints.values();
-    let is_url = || settings.environment.get(name).is_some_and(|store| store.contains("://"));
-    name.ends_with("_API_KEY")
-        || name == "PGPASSWORD"
-        || name == "ROOKERY_DB" && is_url()
-        || endpoints.any(|it| it.api_key_env.as_deref() == Some(name))
-}
 
 pub(super) fn scrubbed(settings: &Settings) -> BTreeMap<String, String> {
     let keys = Keys::of(settings);
@@ -108,36 +24,15 @@ pub(super) fn scrubbed(settings: &Settings) -> BTreeMap<String, String> {
         .collect()
 }
 
-pub(crate) fn looks_secret(name: &str, value: &str) -> bool {
-    let name = name.to_ascii_uppercase();
-    let mut words = name.split(|letter: char| !letter.is_ascii_alphabetic());
-    let is_harmless = matches!(value, "" | "0" | "1" | "true" | "false")
-        || name.starts_with("GIT_CONFIG_KEY_")
-        || words.clone().next_back().is_some_and(|last| PLACES.contains(&last));
-    let is_secret = |word: &str| {
-        SECRET_WORDS.contains(&word) || SECRET_ENDINGS.iter().any(|end| word.ends_with(end))
-    };
-    !is_harmless && words.any(is_secret)
+/// Whether `program` is in one of the folders of `path`. Blocks.
+pub(crate) fn is_installed(program: &str, path: &str) -> bool {
+    std::env::split_paths(path).any(|folder| folder.join(program).exists())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::settings::EndpointSettings;
-
-    #[test]
-    fn a_key_is_masked_however_the_stream_is_split() {
-        let text = "sk-sk-0123456789 é sk-0123456789sk-01";
-        for size in 1..=text.len() {
-            let mut masker = Masker { keys: Keys(vec!["sk-0123456789".into()]), held: Vec::new() };
-            let pieces = text.as_bytes().chunks(size).map(|piece| masker.pass(piece));
-            let passed: String = pieces.map(|piece| String::from_utf8(piece).unwrap()).collect();
-            assert_eq!(
-                (&*passed, masker.rest()),
-                ("sk-************* é *************", &b"sk-01"[..])
-            );
-        }
-    }
 
     #[test]
     fn secrets_go_and_their_harmless_lookalikes_stay() {

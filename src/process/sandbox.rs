@@ -11,10 +11,9 @@ use anyhow::anyhow;
 use tokio::process::Command;
 
 pub(super) use self::kernel::hide_runtime;
-use super::access::MAX_LINKS;
-use super::repository;
+use super::access::{MAX_LINKS, expand};
+use super::{is_installed, repository};
 use crate::ports::Workspace;
-use crate::settings::Secrets;
 use crate::types::SandboxMode;
 
 /// Devices that ordinary programs write to, in every mode.
@@ -139,18 +138,15 @@ fn writable(workspace: &Workspace) -> Vec<PathBuf> {
     // Shared memory is where POSIX semaphores live, as for Python's multiprocessing.
     let mut paths = vec![workspace.root.clone(), temporary.into(), "/dev/shm".into()];
     paths.extend(repository::data(&workspace.root));
-    paths.extend(workspace.settings.sandbox.writable.iter().map(|path| {
-        match path.strip_prefix("~").ok().zip(home) {
-            Some((rest, home)) => home.join(rest),
-            None => workspace.root.join(path),
-        }
-    }));
+    let listed = workspace.settings.sandbox.writable.iter();
+    paths.extend(listed.map(|path| workspace.root.join(expand(workspace, path))));
     for (program, (variable, usual), caches) in CACHES {
         let folder = environment.get(variable).map(PathBuf::from);
         let Some(folder) = folder.or_else(|| Some(home?.join(usual))) else { continue };
         for cache in caches.iter().map(|cache| folder.join(cache)) {
             // A rule needs its folder to exist, and the program could not make it later.
-            if !cache.exists() && is_installed(program, environment) {
+            if !cache.exists() && is_installed(program, environment.get("PATH").unwrap_or_default())
+            {
                 fs::create_dir_all(&cache).ok();
             }
             paths.push(cache);
@@ -161,9 +157,4 @@ fn writable(workspace: &Workspace) -> Vec<PathBuf> {
         }
     }
     paths
-}
-
-fn is_installed(program: &str, environment: &Secrets) -> bool {
-    let path = environment.get("PATH").unwrap_or_default();
-    std::env::split_paths(path).any(|folder| folder.join(program).exists())
 }

@@ -1,5 +1,6 @@
 //! Shell commands, run to their end.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::process::ExitStatus;
 use std::time::Duration;
@@ -36,8 +37,13 @@ pub(crate) struct Finished {
 }
 
 /// Runs a `--check` command. Dropping the future kills it.
-pub(crate) async fn check(workspace: &Workspace, command: &str) -> Finished {
-    let finished = run(workspace, bash(workspace, command), CHECK_TIMEOUT, CHECK_BYTES).await;
+pub(crate) async fn check(
+    workspace: &Workspace,
+    command: &str,
+    env: &BTreeMap<String, String>,
+) -> Finished {
+    let finished =
+        run(workspace, bash(workspace, command).envs(env), CHECK_TIMEOUT, CHECK_BYTES).await;
     finished.unwrap_or_else(|error| Finished { success: false, output: format!("{error:#}") })
 }
 

@@ -14,9 +14,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail, ensure};
 use tokio::sync::Mutex;
 
-use super::{Launch, access, blocking, repository, sandbox, shell};
+use super::{Launch, access, blocking, make_private, repository, sandbox, shell};
 use crate::ports::Workspace;
-use crate::types::{AgentId, SandboxMode};
+use crate::types::{AgentId, SandboxMode, Worktree};
 
 const GIT: &str = include_str!("worktree/git.sh");
 const TIMEOUT: Duration = Duration::from_secs(1800);
@@ -29,14 +29,19 @@ const WRITTEN: &str = "written";
 /// Git fails when it lists the worktrees while one is half added or half removed.
 static REGISTRY: Mutex<()> = Mutex::const_new(());
 
-/// Ensures that `target` is in a worktree on `owner`'s branch, which is cut from `source`'s HEAD
-/// unless it exists.
+/// The commit that `workspace` has checked out. Without one, [`open`] fails and says why.
+pub(crate) async fn head(workspace: &Workspace) -> Option<String> {
+    let said = run(workspace, git(workspace, ["head"])).await.ok()?;
+    said.lines().next_back().map(Into::into)
+}
+
+/// Ensures that `target` is in a worktree on its owner's branch, which is made unless it exists.
 pub(crate) async fn open(
     source: &Workspace,
     target: &Workspace,
-    owner: AgentId,
+    Worktree { owner, base, .. }: &Worktree,
 ) -> anyhow::Result<()> {
-    let site = Site::new(source, target, owner)?;
+    let site = Site::new(source, target, *owner)?;
     if site.files(|site| Ok(site.is_whole())).await? {
         return Ok(());
     }
@@ -47,7 +52,7 @@ pub(crate) async fn open(
         site.files(Site::unregister).await?;
         site.files(|site| Ok(fs::create_dir(&site.folder)?)).await?;
         let add = git(source, ["add".as_ref(), site.branch.as_ref(), site.folder.as_os_str()]);
-        run(source, add.writable(&site.folder)).await?;
+        run(source, add.args([base.as_deref().unwrap_or("HEAD")]).writable(&site.folder)).await?;
         drop(registry);
         run(source, site.git(source, ["fill"])).await?;
         // Git has no empty or untracked folders to check out.
@@ -212,7 +217,7 @@ impl Site {
     /// Marks the folder as holding no work, and deletes it.
     fn scrap(&self) -> anyhow::Result<()> {
         self.data()?;
-        fs::create_dir_all(self.parent())?;
+        make_private(self.parent())?;
         fs::write(&self.marker, "")?;
         absent(fs::remove_file(self.written()))?;
         Ok(absent(fs::remove_dir_all(&self.folder))?)

@@ -1,4 +1,4 @@
-//! The actor around one provider.
+//! The actor around one provider. It takes many starts at once, and contains its panics.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;

@@ -14,6 +14,8 @@ mod session;
 mod start;
 mod turn;
 
+use std::path::{Path, PathBuf};
+
 use async_trait::async_trait;
 use serde_json::Value;
 
@@ -25,17 +27,9 @@ use self::turn::Turn;
 use crate::ports::{
     Capabilities, Plan, Provider, ProviderInfo, Session, StartError, StartRequest, unsupported,
 };
+use crate::process::{blocking, is_installed};
 use crate::settings::{ProviderKind, ProviderSettings, Settings};
 use crate::types::{Error, Outcome, ToolFilter};
-
-/// The providers that exist with no section in the settings.
-const BUILT_IN: &[(&str, ProviderKind)] = &[
-    #[cfg(feature = "acp")]
-    ("acp", ProviderKind::Acp),
-    ("codex", ProviderKind::Codex),
-    ("claude-code", ProviderKind::ClaudeCode),
-    ("dsh-sdk", ProviderKind::DshSdk),
-];
 
 /// One product, as a tree's settings describe it.
 #[derive(Clone, PartialEq)]
@@ -52,6 +46,12 @@ trait Product: Sync {
     fn program(&self) -> Option<&'static str>;
 
     fn capabilities(&self, provider: &External) -> Capabilities;
+
+    /// Where it keeps its login: the variable that moves its folder, that folder's usual place
+    /// under the home folder, and the file.
+    fn login(&self) -> Option<[&'static str; 3]> {
+        None
+    }
 
     /// Names a thing in `request` that it cannot honour, though it has the capability.
     fn lacks(&self, _request: &StartRequest) -> Option<String> {
@@ -99,17 +99,17 @@ enum Heard {
 
 impl External {
     pub(super) fn is_built_in(name: &str) -> bool {
-        BUILT_IN.iter().any(|(known, _)| *known == name)
+        ProviderKind::ALL.iter().any(|(known, _)| *known == name)
     }
 
     /// The built-in providers and those that `settings` add.
     pub(super) fn all(settings: &Settings) -> impl Iterator<Item = Self> {
         let added = settings.providers.keys().filter(|name| !Self::is_built_in(name));
         let added = added.map(|name| (name.as_str(), ProviderKind::Acp));
-        BUILT_IN.iter().copied().chain(added).filter_map(|(name, usual)| {
+        ProviderKind::ALL.into_iter().chain(added).filter_map(|(name, usual)| {
             let config = settings.providers.get(name).cloned().unwrap_or_default();
             let kind = config.kind.unwrap_or(usual);
-            let is_compiled = BUILT_IN.iter().any(|(_, known)| *known == kind);
+            let is_compiled = cfg!(feature = "acp") || kind != ProviderKind::Acp;
             is_compiled.then(|| Self { name: name.to_owned(), kind, config })
         })
     }
@@ -135,7 +135,35 @@ impl External {
         self.command().and_then(|command| command.rsplit('/').next()).unwrap_or_default()
     }
 
-    /// Why its settings cannot serve a tree that has `settings`, if they cannot.
+    /// A variable's value as the product will see it.
+    fn variable<'a>(&'a self, settings: &'a Settings, name: &str) -> Option<&'a str> {
+        self.config.env.get(name).or_else(|| settings.environment.get(name))
+    }
+
+    /// The folder that `variable` names, or else `usual` under the product's home folder.
+    fn folder(&self, settings: &Settings, variable: &str, usual: &str) -> Option<PathBuf> {
+        let usual = || Some(Path::new(self.variable(settings, "HOME")?).join(usual));
+        self.variable(settings, variable).map(Into::into).or_else(usual)
+    }
+
+    /// Whether its program is sure not to be found. Blocks.
+    fn is_missing(&self, settings: &Settings) -> bool {
+        let named = self.command().filter(|command| !command.contains('/'));
+        named
+            .zip(self.variable(settings, "PATH"))
+            .is_some_and(|(name, path)| !is_installed(name, path))
+    }
+
+    /// Whether the product is here and has a login in a file. Blocks.
+    pub(super) fn has_login(&self, settings: &Settings) -> bool {
+        let file = |[variable, usual, file]: [&str; 3]| {
+            Some(self.folder(settings, variable, usual)?.join(file))
+        };
+        self.product().login().and_then(file).is_some_and(|file| file.exists())
+            && !self.is_missing(settings)
+    }
+
+    /// Why its settings cannot serve a tree that has `settings`, if they cannot. Blocks.
     fn misconfiguration(&self, settings: &Settings) -> Option<String> {
         let Self { name, kind, config } = self;
         let has_route = config.model_provider.is_some()
@@ -144,6 +172,11 @@ impl External {
         let is_priced = config.prices.is_some() || *kind == ProviderKind::ClaudeCode;
         if self.command().is_none() {
             Some(format!("set providers.{name}.command to the program of an ACP agent"))
+        } else if self.is_missing(settings) {
+            Some(format!(
+                "`{}` is not on PATH. Install it, or set providers.{name}.command",
+                self.program_name()
+            ))
         } else if has_route && *kind != ProviderKind::DshSdk {
             Some("model_provider, reasoning_effort and max_tokens are for dsh-sdk only".into())
         } else if settings.limits.max_cost_usd.is_some() && !is_priced {
@@ -193,7 +226,8 @@ impl Provider for External {
     }
 
     async fn prepare(&self, request: &StartRequest) -> Result<Plan, StartError> {
-        if let Some(cause) = self.misconfiguration(&request.workspace.settings) {
+        let (own, settings) = (self.clone(), request.workspace.settings.clone());
+        if let Some(cause) = blocking(move || own.misconfiguration(&settings)).await {
             return Err(StartError::Refused(Error::invalid(format!(
                 "provider `{}`: {cause}",
                 self.name

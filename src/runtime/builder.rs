@@ -9,7 +9,7 @@ use super::backend::{self, Opened, resolve};
 use super::{Runtime, Threads};
 use crate::model::{Model, Routes};
 use crate::ports::{AnyTool, Hook, Provider, Toolset};
-use crate::provider::{InProcess, Providers};
+use crate::provider::{InProcess, Providers, logins};
 use crate::settings::Settings;
 use crate::store::Store;
 use crate::supervisor::{Forest, Parts};
@@ -153,7 +153,18 @@ impl Builder {
 
     /// Says what is wrong with the default model, if anything is, without opening the store.
     pub fn check_model(&self) -> Result<()> {
-        Routes::new(self.models.clone()).route(&self.settings, None).map(drop)
+        let Err(mut error) = Routes::new(self.models.clone()).route(&self.settings, None) else {
+            return Ok(());
+        };
+        if self.external_providers && self.settings.model.default.is_none() {
+            for name in logins(&self.settings) {
+                error.message += &format!(
+                    "\n`map`, `ralph` and `workflow` also run on your {name} login:\n  \
+                     rookery ralph --provider {name} \"your task\""
+                );
+            }
+        }
+        Err(error)
     }
 
     /// Opens the store and starts the runtime's threads.

@@ -1,13 +1,19 @@
 //! Children that the host program starts, under any agent.
 
+use std::sync::Arc;
+
 use tokio_util::sync::CancellationToken;
 
 use super::{Runtime, Sent};
-use crate::ports::{ChildRequest, Command, NewChild, Order};
+use crate::agent::Services;
+use crate::ports::{ChildRequest, Command, NewChild, Order, Session};
 use crate::supervisor::{Handoff, Opening, Parent, bounded, prepare};
-use crate::types::{AgentId, AgentStatus, Error, ErrorKind, Link, Outcome, Result};
+use crate::types::{
+    AgentId, AgentKind, AgentStatus, Error, ErrorKind, Link, Node, Outcome, Result, SharedProfile,
+};
+use crate::workflow::Workflow;
 
-/// A published one-shot child.
+/// A published one-shot child or workflow.
 #[must_use = "a run goes on until it ends or is disposed"]
 pub struct Run {
     runtime: Runtime,
@@ -53,7 +59,41 @@ impl Runtime {
         request: ChildRequest,
         cancel: &CancellationToken,
     ) -> Result<Run> {
-        let id = self.adopt(parent, request, Link::Host, cancel).await?.agent;
+        let sent = self.delegate(parent, request, Link::Host, cancel).await?;
+        Ok(self.watched(sent.agent, cancel))
+    }
+
+    /// As [`Runtime::spawn`], for a workflow whose agents have `parent`'s authority and depth.
+    /// [`WorkflowResult`](crate::workflow::WorkflowResult) is made `from` its outcome.
+    pub async fn spawn_workflow(
+        &self,
+        parent: AgentId,
+        workflow: impl Into<Workflow>,
+        cancel: &CancellationToken,
+    ) -> Result<Run> {
+        let workflow = workflow.into();
+        let (_, _, profile) = self.authority(parent).await?;
+        let child = NewChild::job(
+            AgentKind::Workflow,
+            &workflow.name,
+            workflow.encode()?,
+            &profile,
+            Link::Host,
+        );
+        if cancel.is_cancelled() {
+            return Err(cancelled());
+        }
+        Ok(self.watched(self.adopt(parent, child, None).await?.agent, cancel))
+    }
+
+    /// Starts a continuable child of `parent`, and returns once its first message is durable.
+    /// Its reports and endings reach the parent. Follow up with [`Runtime::send`].
+    pub async fn spawn_continuable(&self, parent: AgentId, request: ChildRequest) -> Result<Sent> {
+        self.delegate(parent, request, Link::Notice, &CancellationToken::new()).await
+    }
+
+    /// The run of `id`, which is stopped if `cancel` fires.
+    fn watched(&self, id: AgentId, cancel: &CancellationToken) -> Run {
         let (forest, cancel) = (self.forest.clone(), cancel.clone());
         self.forest.arbiter().spawn(async move {
             if cancel.run_until_cancelled(forest.closed(id.tree())).await.is_none() {
@@ -61,42 +101,56 @@ impl Runtime {
                 forest.ask(id.tree(), stop, None).await.ok();
             }
         });
-        Ok(Run { runtime: self.clone(), id })
+        Run { runtime: self.clone(), id }
     }
 
-    /// Starts a continuable child of `parent`, and returns once its first message is durable.
-    /// Its reports and endings reach the parent. Follow up with [`Runtime::send`].
-    pub async fn spawn_continuable(&self, parent: AgentId, request: ChildRequest) -> Result<Sent> {
-        self.adopt(parent, request, Link::Notice, &CancellationToken::new()).await
+    async fn authority(&self, agent: AgentId) -> Result<(Arc<Services>, Node, SharedProfile)> {
+        let (services, node) =
+            futures::try_join!(self.forest.services(agent.tree()), self.forest.store.node(agent))?;
+        let profile = bounded(&node.profile, agent, &services.context.settings);
+        Ok((services, node, profile))
     }
 
-    async fn adopt(
+    async fn delegate(
         &self,
         parent: AgentId,
         request: ChildRequest,
         link: Link,
         cancel: &CancellationToken,
     ) -> Result<Sent> {
-        let tree = parent.tree();
-        let (services, node) =
-            futures::try_join!(self.forest.services(tree), self.forest.store.node(parent))?;
-        let profile = bounded(&node.profile, parent, &services.context.settings);
+        let (services, node, profile) = self.authority(parent).await?;
         let above = Parent { descriptor: &node.descriptor, profile: &profile };
         let (child, session) = tokio::select! {
             biased;
-            () = cancel.cancelled() => return Err(Error::new(ErrorKind::Cancelled, "the start was cancelled")),
+            () = cancel.cancelled() => return Err(cancelled()),
             prepared = prepare(&services, above, request, link == Link::Notice) => prepared?,
         };
-        let (child, session) = (NewChild { link, ..child }, Handoff::new(session.into()));
+        self.adopt(parent, NewChild { link, ..child }, session).await
+    }
+
+    async fn adopt(
+        &self,
+        parent: AgentId,
+        child: NewChild,
+        session: Option<Box<dyn Session>>,
+    ) -> Result<Sent> {
+        let session = Handoff::new(session.into());
         // The tree may be closing just as the child arrives.
         loop {
-            let (opening, command) =
-                (Opening::Stored(None), Command::Adopt { parent, child: child.clone() });
-            if let Some(receipt) =
-                self.forest.try_ask(tree, opening, command, Some(session.clone())).await?
-            {
+            let command = Command::Adopt { parent, child: child.clone() };
+            let asked = self.forest.try_ask(
+                parent.tree(),
+                Opening::Stored(None),
+                command,
+                Some(session.clone()),
+            );
+            if let Some(receipt) = asked.await? {
                 return Sent::new(&receipt, true);
             }
         }
     }
+}
+
+fn cancelled() -> Error {
+    Error::new(ErrorKind::Cancelled, "the start was cancelled")
 }

@@ -1,13 +1,16 @@
 //! What works on this machine with these settings, and what to fix.
 
-use std::sync::Arc;
+use std::collections::BTreeSet;
 
 use serde::Serialize;
 
 use super::Runtime;
-use crate::ports::Workspace;
-use crate::process::{self, sandbox};
-use crate::types::{Profile, TreeId, Usage};
+use crate::agent::Services;
+use crate::ports::ChildRequest;
+use crate::process::{Finished, blocking, check, sandbox};
+use crate::provider::logins;
+use crate::supervisor::try_child;
+use crate::types::{Profile, ToolFilter};
 
 /// One thing that [`Runtime::diagnose`] looked at.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -30,56 +33,67 @@ impl Finding {
 
 impl Runtime {
     /// Tries out what a new tree would need. It starts the configured MCP servers and runs a
-    /// command in the sandbox, but calls no model.
+    /// command in the sandbox, but calls no model and starts no external agent.
     pub async fn diagnose(&self) -> Vec<Finding> {
-        let (parts, folder) = (&self.forest.parts, self.workspace.to_path_buf());
-        let route = parts.routes.route(self.settings(), None);
-        let model =
-            route.map(|route| format!("{}, window {} tokens", route.name(), route.window()));
+        let settings = self.forest.parts.settings.clone();
+        let mut providers: BTreeSet<_> =
+            blocking(move || logins(&settings)).await.into_iter().collect();
+        providers.extend(self.settings().providers.keys().cloned());
+        let model = match self.forest.parts.routes.route(self.settings(), None) {
+            Err(_) if self.settings().model.default.is_none() && !providers.is_empty() => {
+                Ok("none, so only commands with --provider run".into())
+            }
+            route => {
+                route.map(|route| format!("{}, window {} tokens", route.name(), route.window()))
+            }
+        };
         let mut findings = vec![
             Finding::new("model", model),
             Finding::new("sandbox", sandbox::probe().map(Into::into)),
         ];
-
-        let settings = Arc::clone(&parts.settings);
-        let services = match self
-            .forest
-            .equip(TreeId::random(), settings, folder, String::new(), Usage::default())
-            .await
-        {
-            Ok(services) => services,
-            Err(error) => return [findings, vec![Finding::new("tools", Err(error))]].concat(),
-        };
-        let names: Vec<_> = services.context.definitions.iter().map(|it| &*it.name).collect();
-        let names = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
-        let trials =
-            [Ok(names)].into_iter().chain(services.context.broken_definitions.iter().map(Err));
-        findings.extend(trials.map(|trial| Finding::new("definitions", trial)));
-        let profile = Profile {
-            sandbox: self.settings().sandbox.mode.unwrap_or_default(),
-            ..Profile::default()
-        };
-        let workspace = services.context.workspace(None, &profile);
-        findings.push(Finding::new(
-            "commands",
-            try_command(&workspace, "echo bash $BASH_VERSION").await,
-        ));
-        findings.push(Finding::new("git", try_command(&workspace, "git --version").await));
-        for name in self.settings().mcp.keys() {
-            let prefix = format!("mcp__{name}__");
-            let trial =
-                match services.tools.iter().filter(|tool| tool.name().starts_with(&prefix)).count()
-                {
-                    0 => Err(format!("it offers no tools; check `mcp.{name}` in the settings")),
-                    count => Ok(format!("{count} tools")),
-                };
-            findings.push(Finding::new(format!("mcp.{name}"), trial));
+        match self.forest.rehearse(self.settings().clone(), self.workspace.to_path_buf()).await {
+            Ok(services) => {
+                findings.extend(try_commands(&services).await);
+                findings.extend(definitions(&services).chain(mcp_servers(&services)));
+                for name in providers {
+                    let request =
+                        ChildRequest { provider: Some(name.clone()), ..ChildRequest::new("trial") };
+                    let trial = try_child(&services, ToolFilter::default(), request).await;
+                    findings
+                        .push(Finding::new(name, trial.map(|()| "its settings are usable".into())));
+                }
+            }
+            Err(error) => findings.push(Finding::new("tools", Err(error))),
         }
         findings
     }
 }
 
-async fn try_command(workspace: &Workspace, command: &str) -> Result<String, String> {
-    let process::Finished { success, output } = process::check(workspace, command).await;
-    if success { Ok(output.trim().to_owned()) } else { Err(output) }
+async fn try_commands(services: &Services) -> Vec<Finding> {
+    let sandbox = services.context.settings.sandbox.mode.unwrap_or_default();
+    let workspace = services.context.workspace(None, &Profile { sandbox, ..Profile::default() });
+    let mut findings = Vec::new();
+    for (topic, command) in [("commands", "echo bash $BASH_VERSION"), ("git", "git --version")] {
+        let Finished { success, output } = check(&workspace, command, &<_>::default()).await;
+        findings.push(Finding { topic: topic.into(), ok: success, detail: output.trim().into() });
+    }
+    findings
+}
+
+fn definitions(Services { context, .. }: &Services) -> impl Iterator<Item = Finding> {
+    let names: Vec<_> = context.definitions.iter().map(|definition| &*definition.name).collect();
+    let names = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
+    let trials = [Ok(names)].into_iter().chain(context.broken_definitions.iter().map(Err));
+    trials.map(|trial| Finding::new("definitions", trial))
+}
+
+fn mcp_servers(Services { context, tools, .. }: &Services) -> impl Iterator<Item = Finding> {
+    context.settings.mcp.keys().map(|name| {
+        let prefix = format!("mcp__{name}__");
+        let trial = match tools.iter().filter(|tool| tool.name().starts_with(&prefix)).count() {
+            0 => Err(format!("it offers no tools; check `mcp.{name}` in the settings")),
+            count => Ok(format!("{count} tools")),
+        };
+        Finding::new(format!("mcp.{name}"), trial)
+    })
 }

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::Runtime;
 use crate::ports::Command;
-use crate::types::{ErrorKind, Result, TreeId, TreeInfo, TreeStatus};
+use crate::types::{Error, ErrorKind, Result, TreeId, TreeInfo, TreeStatus};
 
 /// How long trees are left for nodes that have less than their share. Those may be full or leaving.
 const COURTESY: Duration = Duration::from_millis(1800);
@@ -40,6 +40,11 @@ impl Runtime {
         most: usize,
         admits: impl Fn(TreeId) -> F,
     ) -> Result<Vec<TreeId>> {
+        if !self.forest.store.has_service() {
+            return Err(Error::invalid(
+                "only a runtime that was built with a `service` name recovers trees",
+            ));
+        }
         *self.placement.most.lock() = self.is_clustered().then_some(most);
         let mut taken = Vec::new();
         loop {

@@ -16,10 +16,10 @@ use crate::provider::SPAWN;
 use crate::settings::Settings;
 use crate::store::{NewTree, check_key};
 use crate::supervisor::Opening;
-use crate::types::text::{BYTES_PER_TOKEN, clip, headline};
+use crate::types::text::{clip, headline, window_bytes};
 use crate::types::{
-    AgentKind, Digest, Error, ErrorKind, Link, Profile, Result, SandboxMode, ToolFilter, TreeId,
-    TreeInfo,
+    AgentKind, Digest, Error, ErrorKind, Link, Profile, Result, SandboxMode, Setup, ToolFilter,
+    TreeId, TreeInfo,
 };
 
 /// The most of `AGENTS.md` that goes into a system prompt, and never over an eighth of the window.
@@ -66,6 +66,7 @@ impl TreeRequest {
             continuable: kind == AgentKind::Agent,
             forked: false,
             isolated: false,
+            base: None,
             counted: false,
         }
     }
@@ -127,7 +128,7 @@ impl Runtime {
         let mut settings = request.settings.take().unwrap_or_else(|| self.settings().clone());
         settings.validate()?;
         let folder = request.workspace.take().unwrap_or_else(|| self.workspace.to_path_buf());
-        let room = (model::window(&settings, None) as usize).saturating_mul(BYTES_PER_TOKEN) / 8;
+        let room = window_bytes(model::window(&settings, None)) / 8;
         let survey = blocking(move || survey(&folder, room.min(MAX_INSTRUCTION_BYTES)));
         let (workspace, instructions) = survey.await?;
         if settings.sandbox.mode.is_none()
@@ -141,16 +142,14 @@ impl Runtime {
         let (key, fingerprint) = (request.key.clone(), request.fingerprint.take());
         let root = Box::new(request.into_root(kind));
         let tree = NewTree { key, label: root.label.clone(), kind, workspace };
-        Ok(Opening::New { tree, root, settings: Arc::new(settings), instructions, fingerprint })
+        let setup = Setup { instructions, fingerprint, ..Setup::default() };
+        Ok(Opening::New { tree, root, settings: Arc::new(settings), setup })
     }
 
     /// The sandbox of a tree in `workspace`, a real path, whose settings name no mode.
     pub fn usual_sandbox(&self, workspace: &Path) -> SandboxMode {
-        match &self.forest.parts.user_folder {
-            // An agent that could write the user's config could widen its own next sandbox.
-            Some(folder) if folder.starts_with(workspace) => SandboxMode::ReadOnly,
-            _ => SandboxMode::default(),
-        }
+        let usual = |folder: &PathBuf| SandboxMode::usual(workspace, folder);
+        self.forest.parts.user_folder.as_ref().map(usual).unwrap_or_default()
     }
 
     async fn by_key(&self, key: Option<&str>, asked: Option<&Digest>) -> Result<Option<TreeId>> {

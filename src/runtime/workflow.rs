@@ -6,8 +6,9 @@ use crate::ports::LogQuery;
 use crate::process::{blocking, repository};
 use crate::provider::SPAWN;
 use crate::settings::Settings;
-use crate::types::{AgentKind, Error, ErrorKind, Result, ToolFilter, TreeId, TreeStatus};
-use crate::workflow::{Map, Program, Redo, Workflow, WorkflowResult};
+use crate::supervisor::try_child;
+use crate::types::{AgentKind, Error, ErrorKind, Result, TreeId, TreeStatus};
+use crate::workflow::{Program, Redo, Workflow, WorkflowResult};
 
 /// What to change as a workflow resumes.
 #[derive(Clone, Debug, Default)]
@@ -46,14 +47,16 @@ impl Runtime {
             return Err(Error::invalid("a workflow takes no task, persona or schema"));
         }
         let settings = request.settings.as_ref().unwrap_or(self.settings());
+        let folder = request.workspace.clone().unwrap_or_else(|| self.workspace.to_path_buf());
         let provider = workflow.provider.as_deref().unwrap_or(SPAWN);
-        let mut tools = request.tools;
+        let (mut tools, first) = (request.tools, workflow.typical_child());
         if self.forest.parts.providers.get(provider, settings)?.info.in_process {
             self.forest.parts.routes.route(settings, None)?;
             // As the tree's own, the rows' tools are checked before it exists.
-            if let Program::Map(Map { tools: Some(names), .. }) = &workflow.program {
-                tools = Some(tools.unwrap_or_default().and(&ToolFilter::only(names)));
-            }
+            tools = tools.into_iter().chain(first.tools).reduce(|own, rows| own.and(&rows));
+        } else {
+            let services = self.forest.rehearse(settings.clone(), folder.clone()).await?;
+            try_child(&services, tools.clone().unwrap_or_default(), first).await?;
         }
         let most = settings.limits.max_agents;
         if workflow.max_total_agents.is_some_and(|own| own > most) {
@@ -62,13 +65,13 @@ impl Runtime {
             return Err(Error::invalid(message));
         }
         let label = request.label.or_else(|| Some(workflow.name.clone()));
-        let folder = request.workspace.clone().unwrap_or_else(|| self.workspace.to_path_buf());
         let task = blocking(move || {
             let needs_git = match &workflow.program {
                 Program::Script { .. } => false,
                 Program::Ralph(ralph) => ralph.commit,
                 Program::Map(map) => {
                     map.schema.as_ref().map(AnswerSchema::new).transpose()?;
+                    map.vet_check()?;
                     map.isolated
                 }
             };
@@ -114,6 +117,11 @@ impl Runtime {
             (changed || retry || fell_short).then(|| workflow.encode()).transpose()
         });
         self.resume_as(tree, settings, input.await?).await
+    }
+
+    /// The provider that was named for the agents of `tree`, if it is a workflow.
+    pub async fn workflow_provider(&self, tree: TreeId) -> Result<Option<String>> {
+        Ok(self.workflow(tree).await?.and_then(|workflow| workflow.provider))
     }
 
     /// The input of `tree`'s latest attempt, if it is a workflow that has begun one.

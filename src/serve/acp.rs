@@ -22,8 +22,9 @@ use agent_client_protocol::{
 };
 use futures::{StreamExt, TryStreamExt, sink};
 use parking_lot::Mutex;
+use rookery::log::LogQuery;
 use rookery::settings::McpServerSettings;
-use rookery::{AgentKind, Builder, CancellationToken, LogQuery, Runtime, Settings, TreeId};
+use rookery::{AgentKind, Builder, CancellationToken, Runtime, Settings, TreeId};
 
 use self::updates::Updates;
 use super::stdio;
@@ -183,8 +184,7 @@ impl Server<'_> {
             }
         };
         editor.clone().spawn(async move {
-            let ending = prompt::run(&session, &request.prompt, editor, &cancel).await;
-            reply.respond_with_result(ending.map(PromptResponse::new))
+            reply.respond_with_result(prompt::run(&session, &request.prompt, editor, &cancel).await)
         })
     }
 

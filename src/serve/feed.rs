@@ -5,10 +5,8 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 use futures::stream::BoxStream;
 use futures::{FutureExt, StreamExt};
-use rookery::{
-    Entry, Error, ErrorKind, Event, Lagged, LogQuery, Logged, Result, Runtime, Seq, TreeId,
-    TreeStatus,
-};
+use rookery::log::{Entry, Event, Lagged, LogQuery, Logged, Seq};
+use rookery::{Error, ErrorKind, Result, Runtime, TreeId, TreeStatus};
 
 /// The next thing that happened.
 pub(super) enum News {

@@ -21,8 +21,10 @@ pub enum Wire {
 pub struct EndpointSettings {
     /// Its protocol. A new endpoint speaks Chat Completions unless this is set.
     pub wire: Option<Wire>,
-    /// Its address. A built-in endpoint's `*_BASE_URL` variable wins over this.
+    /// Its address. A built-in endpoint's `*_BASE_URL` variable wins over this, unless it is `pinned`.
     pub base_url: Option<String>,
+    /// Whether `base_url` wins over the variable. [`Settings::set`](super::Settings::set) pins it.
+    pub pinned: bool,
     /// The environment variable that holds its key.
     pub api_key_env: Option<String>,
     /// Requests in flight, instead of `limits.max_running`.
@@ -40,6 +42,8 @@ pub struct EndpointSettings {
 pub struct ModelSettings {
     /// A short name for agents and definitions to use, such as `haiku`.
     pub alias: Option<String>,
+    /// Requests in flight. With these it has slots and a cooldown apart from its endpoint's.
+    pub slots: Option<usize>,
     /// Its context window in tokens.
     pub context_window: Option<u64>,
     /// The most tokens in one reply.

@@ -85,6 +85,16 @@ pub enum ProviderKind {
     DshSdk,
 }
 
+impl ProviderKind {
+    /// Each kind, and the name of the provider of that kind that needs no section.
+    pub(crate) const ALL: [(&str, Self); 4] = [
+        ("acp", Self::Acp),
+        ("codex", Self::Codex),
+        ("claude-code", Self::ClaudeCode),
+        ("dsh-sdk", Self::DshSdk),
+    ];
+}
+
 /// One `mcp.NAME` section: a server whose tools agents may use.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]

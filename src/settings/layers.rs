@@ -6,15 +6,7 @@ use super::Settings;
 use crate::types::text::suggestion;
 use crate::types::{Error, Result};
 
-/// The longest time that a setting may hold: a year.
-const MAX_SECONDS: f64 = 365.0 * 86_400.0;
-
 impl Settings {
-    /// Whether `name` is the alias of a configured model.
-    pub(crate) fn has_alias(&self, name: &str) -> bool {
-        self.models.values().any(|model| model.alias.as_deref() == Some(name))
-    }
-
     /// Lays a config file's text over these settings.
     pub fn merge_toml(&mut self, text: &str) -> Result<()> {
         self.merge(toml::from_str(text).map_err(Error::invalid)?)
@@ -36,7 +28,7 @@ impl Settings {
         };
         let mut first_error = None;
         for value in readings {
-            match self.merge(with_leaf(shape.clone(), value)) {
+            match self.merge(pinning(with_leaf(shape.clone(), value))) {
                 Ok(()) => return Ok(()),
                 Err(error) => first_error = first_error.or(Some(error)),
             }
@@ -78,38 +70,6 @@ impl Settings {
             }
         }
     }
-
-    /// Refuses values that parse but cannot work.
-    pub(crate) fn validate(&self) -> Result<()> {
-        let slots = self.endpoints.values().filter_map(|endpoint| endpoint.slots).min();
-        let ranges = [
-            ("limits.max_running", self.limits.max_running as f64, 1.0, 1e6),
-            ("limits.max_steps", self.limits.max_steps.into(), 1.0, f64::MAX),
-            ("limits.max_cost_usd", self.limits.max_cost_usd.unwrap_or(0.0), 0.0, f64::MAX),
-            ("endpoints.NAME.slots", slots.unwrap_or(1) as f64, 1.0, 1e6),
-            ("model.context_window", self.model.context_window as f64, 1024.0, 1e12),
-            ("model.idle_timeout_s", self.model.idle_timeout_s, 0.001, MAX_SECONDS),
-            ("model.first_token_timeout_s", self.model.first_token_timeout_s, 0.001, MAX_SECONDS),
-            ("jobs.linger_s", self.jobs.linger_s, 0.0, MAX_SECONDS),
-        ];
-        let providers = self.providers.values().flat_map(|provider| {
-            [
-                ("providers.NAME.max_running", provider.max_running as f64, 1.0, 1e6),
-                ("providers.NAME.start_timeout_s", provider.start_timeout_s, 0.001, MAX_SECONDS),
-                ("providers.NAME.idle_timeout_s", provider.idle_timeout_s, 0.001, MAX_SECONDS),
-            ]
-        });
-        let mut ranges = ranges.into_iter().chain(providers);
-        match ranges.find(|(_, value, low, high)| !(low..=high).contains(&value)) {
-            Some((key, value, low, _)) if value < low => {
-                Err(Error::invalid(format!("{key} is {value}; it must be at least {low}")))
-            }
-            Some((key, value, _, high)) => {
-                Err(Error::invalid(format!("{key} is {value}; it must be at most {high}")))
-            }
-            None => Ok(()),
-        }
-    }
 }
 
 fn with_leaf(mut shape: Value, value: Value) -> Value {
@@ -118,6 +78,17 @@ fn with_leaf(mut shape: Value, value: Value) -> Value {
         None => shape = value,
     }
     shape
+}
+
+/// `layer`, in which each address that is set wins over the environment's.
+fn pinning(mut layer: Value) -> Value {
+    let endpoints = layer.get_mut("endpoints").and_then(Value::as_object_mut);
+    for endpoint in endpoints.into_iter().flat_map(|all| all.values_mut()) {
+        if let Some(url) = endpoint.get("base_url") {
+            endpoint["pinned"] = json!(!url.is_null());
+        }
+    }
+    layer
 }
 
 /// A JSON merge patch: tables merge, `null` removes, anything else replaces.
@@ -144,9 +115,12 @@ fn parse(all: Value) -> Result<Settings> {
                 let key = key.to_string();
                 let section = key.strip_suffix(unknown).unwrap_or_default();
                 let known: Vec<_> = names.collect();
-                let hint = match suggestion(unknown, known.iter().copied()) {
-                    none if none.is_empty() => format!("; known here: {}", known.join(", ")),
-                    nearest => nearest.replacen('`', &format!("`{section}"), 1),
+                let hint = match (home_of(unknown), suggestion(unknown, known.iter().copied())) {
+                    (Some(section), _) => format!("; did you mean `{section}.{unknown}`?"),
+                    (None, none) if none.is_empty() => {
+                        format!("; known here: {}", known.join(", "))
+                    }
+                    (None, nearest) => nearest.replacen('`', &format!("`{section}"), 1),
                 };
                 format!("unknown setting `{key}`{hint}")
             }
@@ -155,6 +129,12 @@ fn parse(all: Value) -> Result<Settings> {
     })?;
     settings.validate()?;
     Ok(settings)
+}
+
+/// The first section that has a key of this `name`.
+fn home_of(name: &str) -> Option<String> {
+    let Value::Object(sections) = Settings::default().to_stored() else { return None };
+    sections.into_iter().find_map(|(section, keys)| keys.get(name).map(|_| section))
 }
 
 #[cfg(test)]
@@ -187,6 +167,10 @@ mod tests {
         assert_eq!(
             refusal("limits.max_running=0"),
             "limits.max_running is 0; it must be at least 1"
+        );
+        assert_eq!(
+            refusal("jobs.max_steps=3"),
+            "unknown setting `jobs.max_steps`; did you mean `limits.max_steps`?"
         );
         assert!(refusal("reports.delivery=loud").contains("`wakeup` or `quiet`"));
     }

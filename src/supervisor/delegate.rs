@@ -2,15 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
-use super::authority::known_tools;
+use super::authority::{bounded, known_tools};
 use crate::agent::{Services, start_request};
 use crate::ports::{
     ChildRequest, NewChild, Plan, ProviderInfo, Session, StartError, Workspace, unsupported,
 };
+use crate::process::worktree;
 use crate::provider::SPAWN;
 use crate::types::text::{headline, suggestion};
 use crate::types::{
-    AgentKind, Descriptor, Error, Link, Profile, Result, SharedProfile, ToolFilter,
+    AgentKind, Descriptor, Error, Link, Profile, Result, SandboxMode, SharedProfile, ToolFilter,
+    TreeId,
 };
 
 const LABEL_CHARS: usize = 80;
@@ -45,7 +47,11 @@ pub(crate) async fn prepare(
     let plan = provider.prepare(start.clone()).await?;
     // A continuable child opens a session for each turn, and an isolated one has no folder yet.
     let opens_now = plan == Plan::External && !continuable && !request.isolated;
-    let session = if opens_now { Some(provider.open(start).await?) } else { None };
+    let session = if opens_now { Some(provider.open(start.clone()).await?) } else { None };
+    let base = match request.isolated {
+        true => Box::pin(worktree::head(&start.workspace)).await,
+        false => None,
+    };
     let child = NewChild {
         kind: if plan == Plan::External { AgentKind::External } else { AgentKind::Agent },
         label,
@@ -57,9 +63,24 @@ pub(crate) async fn prepare(
         continuable,
         forked: plan == Plan::Forked,
         isolated: request.isolated,
+        base,
         counted: true,
     };
     Ok((child, session))
+}
+
+/// Says whether a new root with `tools` could start `request`, and starts nothing.
+pub(crate) async fn try_child(
+    services: &Services,
+    tools: ToolFilter,
+    request: ChildRequest,
+) -> Result<()> {
+    let root = Profile { grant: tools, sandbox: SandboxMode::FullAccess, ..Profile::default() };
+    let profile = bounded(&root.into(), TreeId::random().root(), &services.context.settings);
+    let parent = Parent { descriptor: &Descriptor::default(), profile: &profile };
+    // An isolated child's session is not opened before it is published.
+    prepare(services, parent, ChildRequest { isolated: true, ..request }, false).await?;
+    Ok(())
 }
 
 /// Completes `request`, and refuses it if `provider` cannot honour all of it.
@@ -121,6 +142,7 @@ async fn profile(
         cwd,
         max_depth: request.max_depth.into_iter().chain(above.max_depth).min(),
         check: request.check.take(),
+        check_env: std::mem::take(&mut request.check_env),
         timeout_s: request.timeout_s,
     }))
 }
@@ -151,7 +173,10 @@ fn apply_definition(
     request.isolated |= definition.isolated;
     let is_known = |model: &String| model.contains('/') || settings.has_alias(model);
     let usable = definition.model.clone().filter(|model| provider.in_process && is_known(model));
-    request.model = request.model.take().or(usable);
+    if let (None, Some(model)) = (&request.model, usable) {
+        services.routes.check_chosen(settings, &model)?;
+        request.model = Some(model);
+    }
     Ok(())
 }
 

@@ -1,5 +1,6 @@
 //! Giving a tree what its agents share: its context, definitions and tools.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -12,6 +13,7 @@ use crate::process::blocking;
 use crate::process::repository;
 use crate::settings::Settings;
 use crate::tool::definition;
+use crate::types::Setup;
 use crate::types::{Result, TreeId, Usage};
 
 impl Forest {
@@ -21,16 +23,32 @@ impl Forest {
             return Ok(services);
         }
         let (info, setup) = futures::try_join!(self.store.tree(tree), self.store.setup(tree))?;
-        let settings = Arc::new(self.parts.settings.restore(setup.settings)?);
-        self.equip(tree, settings, info.workspace, setup.instructions, info.usage).await
+        let settings = Arc::new(self.parts.settings.restore(setup.settings.clone())?);
+        self.equip(tree, settings, info.workspace, &setup, info.usage).await
     }
 
-    pub(crate) async fn equip(
+    /// What the agents of a new tree would share. Nothing is stored.
+    pub(crate) async fn rehearse(
+        &self,
+        settings: Settings,
+        workspace: PathBuf,
+    ) -> Result<Arc<Services>> {
+        self.equip(
+            TreeId::random(),
+            settings.into(),
+            workspace,
+            &Setup::default(),
+            Usage::default(),
+        )
+        .await
+    }
+
+    pub(super) async fn equip(
         &self,
         id: TreeId,
         settings: Arc<Settings>,
         workspace: PathBuf,
-        instructions: String,
+        setup: &Setup,
         spent: Usage,
     ) -> Result<Arc<Services>> {
         let parts = &self.parts;
@@ -46,13 +64,15 @@ impl Forest {
         })
         .await;
         broken_definitions.iter().for_each(|warning| tracing::warn!("{warning}"));
+        let private: BTreeSet<_> =
+            parts.private.iter().cloned().chain(setup.private.iter().map(Into::into)).collect();
         let context = TreeContext {
             settings,
             workspace,
             in_checkout,
             home: parts.homes.join(id.to_string()),
-            private: parts.private.clone(),
-            instructions,
+            private: private.into_iter().collect(),
+            instructions: setup.instructions.clone(),
             definitions,
             broken_definitions,
             meter: Meter::new(spent),

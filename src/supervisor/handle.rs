@@ -15,6 +15,7 @@ use crate::ports::{
     StartError, Terms, TreeContext, TreePort,
 };
 use crate::types::{AgentId, AgentInfo, Error, ErrorKind, Outcome, Result};
+use crate::types::{AgentKind, Link};
 
 pub(super) struct Handle {
     forest: Arc<Forest>,
@@ -63,6 +64,13 @@ impl TreePort for Handle {
         request: ChildRequest,
         Terms { call, link, continuable, counted }: Terms,
     ) -> Result<Receipt> {
+        // A workflow that is not a root has a script that a model wrote.
+        if scope.descriptor.kind == AgentKind::Workflow
+            && scope.descriptor.link != Link::Host
+            && let Some(model) = &request.model
+        {
+            self.services.routes.check_chosen(&self.context().settings, model)?;
+        }
         let parent = Parent { descriptor: &scope.descriptor, profile: &scope.profile };
         let drain = &self.context().drain;
         let prepared =

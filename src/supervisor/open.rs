@@ -5,11 +5,12 @@ use std::sync::Arc;
 use super::authority::{check_names, known_tools};
 use super::{Forest, Ownership};
 use crate::agent::Services;
+use crate::model;
 use crate::ports::NewChild;
 use crate::settings::Settings;
 use crate::store::{Claim, NewTree};
 use crate::tree::Tree;
-use crate::types::{Digest, Result, Setup, Timestamp, TreeId, Usage};
+use crate::types::{Result, Setup, Timestamp, TreeId, Usage};
 
 /// How a supervisor comes by its tree.
 pub(crate) enum Opening {
@@ -17,8 +18,7 @@ pub(crate) enum Opening {
         tree: NewTree,
         root: Box<NewChild>,
         settings: Arc<Settings>,
-        instructions: String,
-        fingerprint: Option<Digest>,
+        setup: Setup,
     },
     /// From the store, perhaps with new settings.
     Stored(Option<Arc<Settings>>),
@@ -34,16 +34,11 @@ pub(super) struct Opened {
 
 pub(super) async fn open(forest: Arc<Forest>, id: TreeId, opening: Opening) -> Result<Opened> {
     match opening {
-        Opening::New { tree: new, root, settings, instructions, fingerprint } => {
-            let setup = Setup {
-                settings: settings.to_stored(),
-                instructions: instructions.clone(),
-                fingerprint,
-            };
+        Opening::New { tree: new, root, settings, setup } => {
+            let setup = forest.revised(setup, &settings);
             let workspace = new.workspace.clone();
-            let services = forest
-                .equip(id, settings.clone(), workspace, instructions, Usage::default())
-                .await?;
+            let services =
+                forest.equip(id, settings.clone(), workspace, &setup, Usage::default()).await?;
             services.check_schema(&root.profile)?;
             known_tools(&services, root.profile.tools.allow.iter().flatten())?;
             check_names(&services)?;
@@ -73,26 +68,26 @@ async fn reopen(
     claim: Claim,
     changed: Option<Arc<Settings>>,
 ) -> Result<Opened> {
-    let Claim {
-        lease,
-        workspace,
-        setup: Setup { settings: stored, instructions, fingerprint },
-        tally,
-        nodes,
-    } = claim;
-    let setup = (changed.as_ref()).map(|settings| Setup {
-        settings: settings.to_stored(),
-        instructions: instructions.clone(),
-        fingerprint,
-    });
-    let settings = match changed {
-        Some(settings) => settings,
-        None => Arc::new(forest.parts.settings.restore(stored)?),
+    let Claim { lease, workspace, setup, tally, nodes } = claim;
+    let (settings, is_changed) = match changed {
+        Some(settings) => (settings, true),
+        None => (Arc::new(forest.parts.settings.restore(setup.settings.clone())?), false),
     };
-    let services = forest.equip(id, settings.clone(), workspace, instructions, tally.usage).await?;
+    let services = forest.equip(id, settings.clone(), workspace, &setup, tally.usage).await?;
+    let setup = is_changed.then(|| forest.revised(setup, &settings));
     if setup.is_some() {
         check_names(&services)?;
     }
     let tree = Tree::load(id, settings, tally, nodes, Timestamp::now());
     Ok(Opened { tree, services, ownership: Ownership::Leased(lease), setup })
+}
+
+impl Forest {
+    /// `setup`, for a tree that this process gives `settings`.
+    fn revised(&self, mut setup: Setup, settings: &Settings) -> Setup {
+        setup
+            .private
+            .extend(self.parts.private.iter().filter_map(|path| path.to_str().map(Into::into)));
+        Setup { settings: model::with_addresses(settings).to_stored(), ..setup }
+    }
 }

@@ -1,6 +1,7 @@
 //! Talking to other agents: `send_message`, `interrupt_agent`, `list_agents` and `report`.
 
 use async_trait::async_trait;
+use futures::future::ok;
 use futures::{StreamExt, TryStreamExt};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -11,7 +12,7 @@ use crate::ports::{
     ToolSpec, Toolset, TreeContext,
 };
 use crate::types::text::envelope;
-use crate::types::{AgentId, AgentInfo, AgentKind, Result};
+use crate::types::{AgentId, AgentInfo, Result};
 
 /// The tools that start and steer children and jobs.
 pub(crate) struct AgentTools;
@@ -97,7 +98,7 @@ impl Tool for ListAgents {
     type Args = ListArgs;
 
     fn spec(&self) -> ToolSpec {
-        let description = "List your agents: running, idle (waiting on their own children or \
+        let description = "List your background agents: running, idle (waiting on their own children or \
             jobs) or ready (ended; a message wakes them).";
         ToolSpec::new::<ListArgs>("list_agents", description).effect(Effect::ReadOnly)
     }
@@ -109,11 +110,9 @@ impl Tool for ListAgents {
         let line = |agent: &AgentInfo| {
             let place = (agent.parent.filter(|_| deep))
                 .map(|parent| format!(" parent={parent} depth={}", agent.level - level));
-            let mode = if agent.continuable { "" } else { " (one-shot)" };
-            let (id, status, place) = (agent.id, agent.status, place.unwrap_or_default());
-            (agent.kind != AgentKind::Command)
-                .then(|| format!("{id} {status}{mode}{place}: {}", agent.label))
+            format!("{} {}{}: {}", agent.id, agent.status, place.unwrap_or_default(), agent.label)
         };
+        let line = |agent: &AgentInfo| agent.continuable.then(|| line(agent));
         page(cx, scope, args.after, line, "You have no agents.").await
     }
 }
@@ -129,10 +128,14 @@ pub(super) async fn page(
     const LINE_BYTES: usize = 200;
     let limit = (cx.output_cap / LINE_BYTES).clamp(5, 100);
     let query = AgentQuery { after, limit: limit + 1, ..AgentQuery::new(cx.agent(), scope) };
-    let agents: Vec<_> = cx.scope.tree.agents(query).take(query.limit).try_collect().await?;
-    let mut lines: Vec<_> = agents.iter().take(limit).filter_map(line).collect();
-    if agents.len() > limit {
-        lines.push(format!("There are more: call again with after={}.", agents[limit - 1].id));
+    let listed = cx
+        .scope
+        .tree
+        .agents(query)
+        .try_filter_map(|agent| ok(line(&agent).map(|line| (agent.id, line))));
+    let (ids, mut lines): (Vec<_>, Vec<_>) = listed.take(query.limit).try_collect().await?;
+    if let Some(extra) = lines.get_mut(limit) {
+        *extra = format!("There are more: call again with after={}.", ids[limit - 1]);
     }
     Ok(if lines.is_empty() { none.into() } else { envelope("list", "", &lines.join("\n")).into() })
 }

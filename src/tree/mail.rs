@@ -4,6 +4,7 @@ use super::{Dirt, Tree, wording};
 use crate::model;
 use crate::ports::Receipt;
 use crate::settings::Delivery;
+use crate::types::text::window_bytes;
 use crate::types::{
     AgentId, AgentKind, Error, ErrorKind, Halt, Mail, MailKind, Result, Sender, Seq, State,
 };
@@ -14,9 +15,10 @@ const MAX_TEXT_BYTES: usize = 64 << 20;
 /// is at most one for each message that the agent itself sent.
 const MAX_MESSAGES: usize = 1000;
 const MAX_NEWS: usize = 100_000;
-/// One step takes in a report or notice for this many tokens of its window, so that each keeps
-/// enough room to be read. The rest wait for the next step.
-const WINDOW_PER_NEWS: u64 = 256;
+/// What a report or a notice takes in a request beside its text, and the least that is kept of
+/// that text. One step takes in all that fit in half of its window, and the rest wait for the next.
+const ENVELOPE_BYTES: usize = 80;
+const CUT_TEXT_BYTES: usize = 280;
 
 pub(super) fn check_size(text: &str) -> Result<()> {
     if text.len() <= MAX_TEXT_BYTES {
@@ -128,8 +130,9 @@ impl Tree {
     pub(super) fn claim(&mut self, id: AgentId, opens_turn: bool) -> Vec<Mail> {
         let window = model::window(&self.settings, self.node(id).profile.model.as_deref());
         let node = &mut self.live_mut(id).node;
-        let mut mail =
-            node.inbox.take_news((window / WINDOW_PER_NEWS).try_into().unwrap_or(usize::MAX));
+        let size =
+            |mail: &Mail| ENVELOPE_BYTES + mail.status.len() + mail.text.len().min(CUT_TEXT_BYTES);
+        let mut mail = node.inbox.take_news(window_bytes(window) / 2, size);
         if !node.state.parked {
             mail.extend(opens_turn.then(|| node.inbox.take_message()).flatten());
             mail.extend(node.inbox.take_steers());

@@ -48,7 +48,7 @@ pub(super) struct Queues {
     lanes: BTreeMap<String, Lane>,
 }
 
-/// The agents of one endpoint.
+/// The agents that share one pool of slots.
 #[derive(Debug, Default)]
 struct Lane {
     waiting: VecDeque<AgentId>,
@@ -158,9 +158,8 @@ impl Tree {
         if node.descriptor.kind != AgentKind::Agent {
             return None;
         }
-        let model = node.profile.model.as_ref().or(self.settings.model.default.as_ref());
-        let endpoint = model.and_then(|model| model.split('/').next()).unwrap_or_default();
-        Some(self.queues.lanes.entry(endpoint.to_owned()).or_default())
+        let pool = model::pool(&self.settings, node.profile.model.as_deref());
+        Some(self.queues.lanes.entry(pool.to_owned()).or_default())
     }
 
     /// Notes whether an active agent wants the model. One that runs a tool leaves its place to
@@ -183,8 +182,8 @@ impl Tree {
         let mut next = std::mem::take(&mut self.queues.urgent);
         if self.gate == Gate::Open {
             next.append(&mut self.queues.free);
-            for (endpoint, lane) in &mut self.queues.lanes {
-                let places = PLACES_PER_SLOT * model::slots(&self.settings, endpoint);
+            for (pool, lane) in &mut self.queues.lanes {
+                let places = PLACES_PER_SLOT * model::slots(&self.settings, pool);
                 let room = places.saturating_sub(lane.thinking).min(lane.waiting.len());
                 next.extend(lane.waiting.drain(..room));
             }

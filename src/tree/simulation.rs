@@ -160,6 +160,7 @@ impl World {
             link,
             continuable,
             forked: is_agent && self.rng.u32(..5) == 0,
+            base: None,
             isolated: is_agent && self.rng.u32(..6) == 0,
             counted: is_agent,
         }

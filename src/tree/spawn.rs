@@ -40,8 +40,9 @@ impl Tree {
             true => Some(Worktree {
                 owner: self.id.agent(self.tally.nodes),
                 within: above.worktree_owner(),
+                base: child.base.take(),
             }),
-            false => above.worktree,
+            false => above.worktree.clone(),
         };
         let place = Descriptor {
             parent: Some(parent),

@@ -12,8 +12,8 @@ impl Tree {
     pub(super) fn begin_turn(&mut self, id: AgentId) -> Option<Vec<Mail>> {
         let mail = self.claim(id, true);
         let from = self.log(id, Entry::TurnStarted { mail: mail.clone() });
-        if let Some(worktree) = self.node(id).descriptor.worktree {
-            self.touch(worktree.owner, Dirt::State).state.worktree_open = true;
+        if let Some(owner) = self.node(id).descriptor.worktree_owner() {
+            self.touch(owner, Dirt::State).state.worktree_open = true;
         }
         self.live_mut(id).lingering = false;
         let max_wakes = self.settings.limits.max_wakes;
@@ -221,12 +221,14 @@ impl Tree {
         let end = self.log(id, Entry::TurnEnded(outcome.clone()));
         let state = &mut self.touch(id, Dirt::State).state;
         state.closed = Some((state.context_from, end));
+        let has_failed = !outcome.is_completed();
         self.conclude(id, outcome, turn.asked);
 
         // No one is left to read what the turn's foreground children would say, unless a
         // workflow's next attempt is waiting to adopt them.
         let Node { descriptor, state, inbox, .. } = &mut self.live_mut(id).node;
         let is_workflow = descriptor.kind == AgentKind::Workflow;
+        let is_one_shot = descriptor.kind == AgentKind::Agent && !descriptor.continuable;
         state.hands_over = is_workflow && !state.parked && inbox.messages() > 0;
         if turn.awaiting > 0 || (is_workflow && !state.hands_over) {
             for child in self.nodes[&id].children.clone() {
@@ -236,6 +238,11 @@ impl Tree {
                     Link::Notice | Link::Host => {}
                 }
             }
+        }
+        // A one-shot agent has one answer, and a turn that news began must not pass for it.
+        if is_one_shot && has_failed {
+            self.touch(id, Dirt::State).state.halt.get_or_insert(Halt::Killed);
+            self.dismiss(id);
         }
     }
 }

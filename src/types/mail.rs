@@ -120,9 +120,15 @@ impl Inbox {
         steers
     }
 
-    /// The oldest reports and notices, `most` at most.
-    pub(crate) fn take_news(&mut self, most: usize) -> Vec<Mail> {
-        let taken = self.news.drain(..most.min(self.news.len())).collect();
+    /// The oldest reports and notices, up to the first whose `size` fills `room`.
+    pub(crate) fn take_news(&mut self, room: usize, size: impl Fn(&Mail) -> usize) -> Vec<Mail> {
+        let (mut taken, mut used) = (Vec::new(), 0);
+        while used < room
+            && let Some(mail) = self.news.pop_front()
+        {
+            used += size(&mail);
+            taken.push(mail);
+        }
         self.wake_owed = self.news.iter().any(|mail| mail.wakes);
         self.has_notice = self.news.iter().any(|mail| mail.kind == MailKind::Notice);
         taken

@@ -51,7 +51,7 @@ pub(crate) struct Descriptor {
 impl Descriptor {
     /// The agent whose worktree this one works in.
     pub(crate) fn worktree_owner(&self) -> Option<AgentId> {
-        self.worktree.map(|worktree| worktree.owner)
+        self.worktree.as_ref().map(|worktree| worktree.owner)
     }
 
     /// The stretches of log that make up the history of `agent`, whose descriptor this is.
@@ -87,12 +87,15 @@ pub(crate) struct Span {
 }
 
 /// The git worktree that replaces an agent's workspace.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Worktree {
     /// The agent that it was made for. Its descendants share it.
     pub(crate) owner: AgentId,
     /// The owner of the worktree that it was cut from, if not from the tree's workspace.
     pub(crate) within: Option<AgentId>,
+    /// The commit that its branch starts from: the parent's HEAD when it was asked for.
+    #[serde(default)]
+    pub(crate) base: Option<String>,
 }
 
 /// What changes about an agent.

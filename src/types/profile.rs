@@ -1,6 +1,6 @@
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use schemars::JsonSchema;
@@ -22,6 +22,14 @@ pub enum SandboxMode {
     WorkspaceWrite,
     /// Whatever the user may.
     FullAccess,
+}
+
+impl SandboxMode {
+    /// The mode in `workspace` when the settings name none. Both paths must be real ones.
+    pub fn usual(workspace: &Path, user_folder: &Path) -> Self {
+        // An agent that could write the user's config could widen its own next sandbox.
+        if user_folder.starts_with(workspace) { Self::ReadOnly } else { Self::default() }
+    }
 }
 
 /// A set of tools. A name that ends in `*` stands for every tool that starts that way.
@@ -90,6 +98,8 @@ pub(crate) struct Profile {
     pub(crate) max_depth: Option<u32>,
     /// A command that must exit 0 before an answer counts.
     pub(crate) check: Option<String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) check_env: BTreeMap<String, String>,
     /// How long a turn may work.
     pub(crate) timeout_s: Option<u64>,
 }

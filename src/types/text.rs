@@ -5,6 +5,11 @@ use std::borrow::Cow;
 /// The rough size of a token, used wherever no server has counted.
 pub(crate) const BYTES_PER_TOKEN: usize = 4;
 
+/// The rough size of a context window.
+pub(crate) fn window_bytes(window: u64) -> usize {
+    usize::try_from(window).unwrap_or(usize::MAX).saturating_mul(BYTES_PER_TOKEN)
+}
+
 /// Cuts `text` to its head and tail, `cap` bytes in all, with a marker that ends in `rest`:
 /// how to read what was left out.
 pub(crate) fn clip<'a>(text: &'a str, cap: usize, rest: &str) -> Cow<'a, str> {

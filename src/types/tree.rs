@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::fmt;
 use std::path::PathBuf;
 
@@ -121,6 +122,9 @@ pub(crate) struct Setup {
     /// The hash of the request that started it, if its host gave one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) fingerprint: Option<Digest>,
+    /// What its file tools refuse, whichever process runs it. A `--config` file is among them.
+    #[serde(default)]
+    pub(crate) private: BTreeSet<String>,
 }
 
 /// What changes about a tree.

@@ -8,9 +8,11 @@ use serde_json::{Value, json};
 use super::file::{in_file, lasting, read_text};
 use super::{Map, Ralph};
 use super::{meta, vm};
+use crate::ports::ChildRequest;
 use crate::ports::{Log, first_turn};
 use crate::process::blocking;
 use crate::types::Mail;
+use crate::types::ToolFilter;
 use crate::types::text::headline;
 use crate::types::{AgentId, Error, Result};
 
@@ -95,6 +97,21 @@ impl Workflow {
             return Ok(std::mem::replace(source, edited) != *source);
         }
         Ok(false)
+    }
+
+    /// What every child of the run asks of its provider.
+    pub(crate) fn typical_child(&self) -> ChildRequest {
+        let (tools, output_schema) = match &self.program {
+            Program::Script { .. } => (None, None),
+            Program::Ralph(_) => (None, Some(json!({ "type": "object" }))),
+            Program::Map(map) => (map.tools.as_ref().map(ToolFilter::only), map.schema.clone()),
+        };
+        ChildRequest {
+            provider: self.provider.clone(),
+            tools,
+            output_schema,
+            ..ChildRequest::new("trial")
+        }
     }
 
     /// The text of the message that starts an attempt.

@@ -80,7 +80,7 @@ pub(super) struct Journal {
     terse: bool,
     /// Outcomes that no call has asked for yet.
     known: HashMap<JournalKey, Answer>,
-    /// Calls that did not succeed in an earlier attempt.
+    /// Calls that did not succeed in an earlier attempt, or are to be done again.
     failed_before: HashSet<JournalKey>,
     /// Work that has started in this attempt and not settled.
     running: HashSet<JournalKey>,
@@ -130,6 +130,7 @@ impl Journal {
     pub(super) fn forget(&mut self, key: &JournalKey, until: Seq) {
         if self.known.get(key).is_some_and(|answer| answer.seq <= until) {
             self.known.remove(key);
+            self.failed_before.insert(key.clone());
         }
     }
 
@@ -223,7 +224,7 @@ impl Journal {
     }
 
     fn answer(&self, seq: Seq, child: Option<AgentId>, outcome: &Outcome) -> Answer {
-        let Outcome { stop_reason, error, branch, .. } = outcome;
+        let Outcome { stop_reason, error, branch, declined, .. } = outcome;
         let error = (!outcome.is_completed())
             .then(|| error.clone().unwrap_or_else(|| stop_reason.to_string()));
         let json = match (child, &error) {
@@ -238,10 +239,13 @@ impl Journal {
                         json[name] = text.as_str().into();
                     }
                 }
+                if !declined.is_empty() {
+                    json["declined"] = json!(declined);
+                }
                 json
             }
         };
-        let error = error.map(|error| headline(&error, 200).into());
+        let error = error.map(|error| headline(&error, 200).trim_end_matches(':').into());
         Answer { seq, json: json.to_string().into(), error }
     }
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::rows::{self, Rows};
-use super::template::Template;
+use super::template::{ITEM, Template};
 use crate::types::{Error, Result, Seq};
 
 use super::file::{in_file, read_text};
@@ -27,6 +27,7 @@ pub struct Map {
     /// Whether each row works in a git worktree of its own.
     pub isolated: bool,
     /// A command that must exit 0 before a row's answer counts. A row gets three attempts.
+    /// It finds the row in `$ROW_ITEM`, and each cell in `$ROW_COLUMN`.
     pub check: Option<String>,
     /// How many seconds a row may work.
     pub timeout_s: Option<u64>,
@@ -93,6 +94,18 @@ impl Map {
             self.rows = first.rows;
         }
         Ok(())
+    }
+
+    /// Refuses a check that is written as though rows were filled into it.
+    pub(crate) fn vet_check(&self) -> Result<()> {
+        let check = self.check.as_deref().unwrap_or_default().replace("${", "$");
+        let mut names = self.rows.columns().iter().map(String::as_str).chain([ITEM]);
+        names.find(|name| check.contains(&format!("{{{name}}}"))).map_or(Ok(()), |name| {
+            let variable = rows::variable(name);
+            Err(Error::invalid(format!(
+                "a check is not filled in: for {{{name}}}, write \"${variable}\""
+            )))
+        })
     }
 
     /// How many rows run.

@@ -49,6 +49,9 @@ remains, \`complete\` if the whole objective is met, or \`blocked\` if nothing m
     }
   }
 
+  /** To an agent, a loop that ran as it should is no failure, whatever its status. @param {string} cause */
+  const shortfall = (cause) => (args.isRoot ? cause : undefined)
+
   /** @param {string} status @param {string} [error] */
   const end = (status, error) => ({ status, roundsStarted: rounds, report: handoff, error })
 
@@ -80,10 +83,10 @@ remains, \`complete\` if the whole objective is met, or \`blocked\` if nothing m
     if (failure) {
       if (++failures === MAX_FAILURES) return end('round-failed', `${failures} rounds in a row failed; the last: ${failure}`)
     } else if (handoff?.status === 'blocked') {
-      return end('blocked', `round ${rounds} is blocked: ${handoff.blockerText || handoff.summary}`)
+      return end('blocked', shortfall(`round ${rounds} is blocked: ${handoff.blockerText || handoff.summary}`))
     } else if (await isComplete()) {
       return end('complete')
     }
   }
-  return end('budget-limited', `the objective was not met by round ${rounds}, the last one allowed`)
+  return end('budget-limited', shortfall(`the objective was not met by round ${rounds}, the last one allowed`))
 })

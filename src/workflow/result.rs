@@ -1,6 +1,6 @@
 //! What a run comes to.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value;
 
 use crate::types::{Outcome, StopReason, is_default};
@@ -12,7 +12,8 @@ use crate::types::{Outcome, StopReason, is_default};
 pub struct WorkflowResult {
     /// What the script returned. Ralph and map say how far they came, even if they failed.
     pub value: Value,
-    /// `Completed`, `Error`, or `Aborted` for a run that was cancelled.
+    /// `Completed`, `Error`, or `Aborted`, which is written `cancelled`.
+    #[serde(serialize_with = "write_stop_reason", skip_deserializing)]
     pub stop_reason: StopReason,
     /// The cause, unless it completed.
     #[serde(skip_serializing_if = "is_default")]
@@ -59,5 +60,12 @@ impl From<Outcome> for WorkflowResult {
             error: outcome.error,
             ..result.unwrap_or_default()
         }
+    }
+}
+
+fn write_stop_reason<S: Serializer>(reason: &StopReason, out: S) -> Result<S::Ok, S::Error> {
+    match reason {
+        StopReason::Aborted => out.serialize_str("cancelled"),
+        reason => reason.serialize(out),
     }
 }

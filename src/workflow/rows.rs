@@ -4,7 +4,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
@@ -14,6 +14,8 @@ use super::template::{ITEM, Template, find};
 use crate::types::text::{headline, suggestion};
 
 const MAX_ROWS: usize = 1_000_000;
+/// Linux takes no variable of 128 KiB.
+const VARIABLE_BYTES: usize = 100 << 10;
 
 /// Rows as compact JSON, each parsed only while it is needed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -62,6 +64,16 @@ impl Rows {
         }
     }
 
+    /// A row and the cells that `check` names, as variables, in which no shell takes them for code.
+    pub(super) fn variables(&self, index: usize, check: &str) -> BTreeMap<String, String> {
+        let named = self.columns.iter().filter(|column| check.contains(&variable(column)));
+        let names = named.map(String::as_str).chain([ITEM]);
+        let value = |name| self.prompt(index, &format!("{{{name}}}").into());
+        let fits =
+            |(_, value): &(_, String)| value.len() <= VARIABLE_BYTES && !value.contains('\0');
+        names.map(|name| (variable(name), value(name))).filter(fits).collect()
+    }
+
     fn push(&mut self, item: &impl Serialize) -> Result<(), String> {
         if self.items.len() == MAX_ROWS {
             return Err(format!("it has over {MAX_ROWS} rows; split it"));
@@ -69,6 +81,11 @@ impl Rows {
         self.items.push(to_raw_value(item).map_err(|error| error.to_string())?);
         Ok(())
     }
+}
+
+/// The variable in which a check finds `column`.
+pub(super) fn variable(column: &str) -> String {
+    format!("ROW_{}", column.replace(|it: char| !it.is_ascii_alphanumeric(), "_").to_uppercase())
 }
 
 /// Reads `text` in the format that its `extension` names, or else that it and `prompt` suggest.

@@ -44,6 +44,15 @@ impl Template {
         names.filter(|name| *name != ITEM).collect()
     }
 
+    /// Just the first name in braces, which tells one row's prompt from another's.
+    pub(super) fn first_field(&self) -> Self {
+        let first = self.pieces().into_iter().find_map(|piece| match piece {
+            Piece::Braced(name, true) => Some(name),
+            _ => None,
+        });
+        Self(format!("{{{}}}", first.unwrap_or(ITEM)))
+    }
+
     /// The prompt for `item`, with `whole` for `{item}`. What is filled in is never searched for
     /// braces itself.
     pub(super) fn fill(&self, item: &Value, whole: &Value) -> String {

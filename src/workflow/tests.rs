@@ -56,7 +56,7 @@ impl World {
         }
         let journal = Rc::new(RefCell::new(journal));
         let setup = json!({ "args": {}, "most": 50, "setting": "the cap" });
-        let vm = Vm::new(Some(body), CancellationToken::new()).unwrap();
+        let vm = Vm::new(Some(body), CancellationToken::new(), <_>::default()).unwrap();
         let result =
             vm.run(&vm::function(body), &setup, &journal, |journal| Ok(self.step(journal)));
         self.log.append(&mut journal.borrow_mut().said);

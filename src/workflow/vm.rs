@@ -1,17 +1,16 @@
 //! The QuickJS sandbox that holds one script.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::rc::Rc;
 use std::thread::{Builder, JoinHandle};
-use std::time::Duration;
 
 use rquickjs::context::{EvalOptions, intrinsic};
 use rquickjs::{Coerced, Context, Ctx, Function, Object, Promise, Runtime, Value};
-use rustix::time::{ClockId, clock_gettime};
 use serde_json::Value as Json;
 use tokio_util::sync::CancellationToken;
 
 use super::journal::{Call, Journal};
+use super::stopwatch::{OVERRUN, Stopwatch};
 use crate::types::Entry;
 use crate::types::text::{clip, headline};
 
@@ -19,7 +18,6 @@ const PRELUDE: &str = include_str!("prelude.js");
 /// What stack traces call the user's text.
 const FILE: &str = "workflow-script";
 
-const COMPUTE: Duration = Duration::from_secs(5);
 pub(super) const MEMORY_BYTES: usize = 256 << 20;
 const STACK_BYTES: usize = 4 << 20;
 const OUT_OF_MEMORY: &str = "the script used more than 256 MiB of memory";
@@ -45,16 +43,11 @@ pub(super) fn thread<T: Send + 'static>(
     Builder::new().name("workflow".into()).stack_size(4 * STACK_BYTES).spawn(body)
 }
 
-/// This thread's CPU time. By the wall clock, a busy machine would fail a sound script.
-fn computed() -> Duration {
-    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
-}
-
 /// Compiles a script without running it.
 pub(super) fn check_syntax(body: &str) -> Result<(), String> {
     let body = body.to_owned();
     let check = move || {
-        let vm = Vm::new(Some(&body), CancellationToken::new())?;
+        let vm = Vm::new(Some(&body), CancellationToken::new(), Stopwatch::default())?;
         vm.context.with(|ctx| vm.compute(&ctx, || compile(&ctx, &function(&body)).map(drop)))
     };
     let thread = thread(check).map_err(|error| error.to_string())?;
@@ -76,20 +69,23 @@ pub(super) struct Vm {
     context: Context,
     /// The user's text, for errors to quote. Empty for a fixed workflow.
     body: Rc<str>,
-    deadline: Rc<Cell<Duration>>,
+    stopwatch: Stopwatch,
 }
 
 impl Vm {
-    pub(super) fn new(body: Option<&str>, stop: CancellationToken) -> Result<Self, String> {
+    pub(super) fn new(
+        body: Option<&str>,
+        stop: CancellationToken,
+        stopwatch: Stopwatch,
+    ) -> Result<Self, String> {
         let runtime = Runtime::new().map_err(|error| error.to_string())?;
         runtime.set_memory_limit(MEMORY_BYTES);
         runtime.set_max_stack_size(STACK_BYTES);
         let context = Context::custom::<Intrinsics>(&runtime).map_err(|error| error.to_string())?;
-        let deadline = Rc::new(Cell::new(computed() + COMPUTE));
-        let due = deadline.clone();
-        let interrupt = move || computed() > due.get() || stop.is_cancelled();
+        let watched = stopwatch.clone();
+        let interrupt = move || watched.is_over() || stop.is_cancelled();
         runtime.set_interrupt_handler(Some(Box::new(interrupt)));
-        Ok(Self { context, body: body.unwrap_or_default().into(), deadline })
+        Ok(Self { context, body: body.unwrap_or_default().into(), stopwatch })
     }
 
     /// Runs `function` to its end. Its calls and lines go to `journal`, which gives the answers.
@@ -167,12 +163,14 @@ impl Vm {
         ctx: &Ctx<'js>,
         work: impl FnOnce() -> rquickjs::Result<T>,
     ) -> Result<T, String> {
-        self.deadline.set(computed() + COMPUTE);
+        self.stopwatch.start();
         let done = work().and_then(|done| match ctx.drain_jobs() {
             Ok(()) => Ok(done),
             Err(job) => Err(ctx.throw(job.into_value(ctx)?)),
         });
-        done.map_err(|error| self.explain(ctx, error))
+        let done = done.map_err(|error| self.explain(ctx, error));
+        self.stopwatch.stop();
+        done
     }
 
     fn explain(&self, ctx: &Ctx<'_>, error: rquickjs::Error) -> String {
@@ -180,13 +178,10 @@ impl Vm {
             return error.to_string();
         }
         let thrown = ctx.catch();
-        if computed() <= self.deadline.get() {
-            return describe(&thrown, &self.body);
-        }
-        // The interrupt handler would also stop the look at the stack trace.
-        self.deadline.set(computed() + COMPUTE);
-        let fault = "the script computed for 5 s without waiting for an agent";
-        locate(fault, &thrown, &self.body)
+        let is_over = self.stopwatch.is_over();
+        // Describing may run the script's own code, which gets a time limit of its own.
+        self.stopwatch.start();
+        if is_over { locate(OVERRUN, &thrown, &self.body) } else { describe(&thrown, &self.body) }
     }
 }
 

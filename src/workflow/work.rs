@@ -116,14 +116,23 @@ impl Planner<'_> {
             }
             (Request::Row, Program::Map(map)) => {
                 let configured = self.tree.context().settings.delegation.keys().map(String::as_str);
+                let index = key.occurrence as usize;
                 let request = ChildRequest {
-                    prompt: map.rows.prompt(key.occurrence as usize, &map.prompt),
-                    label: call.label,
+                    prompt: map.rows.prompt(index, &map.prompt),
+                    label: Some(format!(
+                        "row {index}: {}",
+                        map.rows.prompt(index, &map.prompt.first_field())
+                    )),
                     tools: (map.tools.as_ref().map(ToolFilter::only))
                         .or_else(|| self.without(configured.chain(DELEGATING))),
                     output_schema: map.schema.clone(),
                     isolated: map.isolated,
                     check: map.check.clone(),
+                    check_env: map
+                        .check
+                        .as_ref()
+                        .map(|check| map.rows.variables(index, check))
+                        .unwrap_or_default(),
                     timeout_s: map.timeout_s,
                     ..base
                 };
@@ -189,12 +198,17 @@ impl Work {
                         ErrorKind::Draining | ErrorKind::Store | ErrorKind::Cancelled => {
                             return Err(error);
                         }
+                        ErrorKind::UnsupportedCapability => {
+                            Err(format!("an agent could not start: {error}"))
+                        }
                         kind => Err(format!("an agent could not start ({kind}): {error}")),
                     },
                 }
             }
             Self::Check(command) => {
-                let check = Box::pin(process::check(&scope.workspace, &command)).await;
+                let check =
+                    Box::pin(process::check(&scope.workspace, &command, &scope.profile.check_env))
+                        .await;
                 let output = clip(&check.output, CHECK_OUTPUT_BYTES, "");
                 Ok(json!({ "success": check.success, "output": output }))
             }

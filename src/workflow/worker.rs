@@ -11,6 +11,7 @@ use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::journal::{Journal, Tally};
+use super::stopwatch::Stopwatch;
 use super::vm::{self, Vm};
 use super::work::{Planner, Work, row_key};
 use super::{Program, Workflow, WorkflowResult};
@@ -33,13 +34,15 @@ pub(super) fn spawn(
     scope: &Scope,
     turn_from: Seq,
     settled: UnboundedReceiver<Arc<Logged>>,
+    stopwatch: Stopwatch,
 ) -> std::io::Result<(UnboundedReceiver<Result<Step>>, DropGuard)> {
     let (steps, receiver) = mpsc::unbounded_channel();
     let stop = CancellationToken::new();
     let source = Source { tree: scope.tree.clone(), run: scope.seat.agent, turn_from };
     let profile = scope.profile.clone();
     let tokio = Handle::current();
-    let mut worker = Worker { tokio, settled, steps, stop: stop.clone(), read_to: turn_from };
+    let mut worker =
+        Worker { tokio, settled, steps, stop: stop.clone(), stopwatch, read_to: turn_from };
     vm::thread(move || {
         let last = worker.run(&source, profile);
         worker.steps.send(last).ok();
@@ -131,6 +134,7 @@ struct Worker {
     settled: UnboundedReceiver<Arc<Logged>>,
     steps: UnboundedSender<Result<Step>>,
     stop: CancellationToken,
+    stopwatch: Stopwatch,
     /// Entries up to here came from the log, and may come through `settled` once more.
     read_to: Seq,
 }
@@ -149,7 +153,7 @@ impl Worker {
                 (Some(source.as_str()), vm::function(source), args.clone())
             }
             Program::Ralph(ralph) => {
-                let args = json!({ "ralph": ralph, "handoffs": handoffs, "lastRead": last_read });
+                let args = json!({ "ralph": ralph, "handoffs": handoffs, "lastRead": last_read, "isRoot": source.run.is_root() });
                 (None, include_str!("ralph.js").into(), args)
             }
             Program::Map(map) => {
@@ -166,7 +170,8 @@ impl Worker {
         let planner = Planner { workflow: &workflow, tree: &*source.tree, profile: &profile };
         let journal = Rc::new(RefCell::new(journal));
 
-        let vm = Vm::new(body, self.stop.clone()).map_err(Error::invalid)?;
+        let vm =
+            Vm::new(body, self.stop.clone(), self.stopwatch.clone()).map_err(Error::invalid)?;
         let ended =
             vm.run(&function, &setup, &journal, |journal| self.pause(journal, &planner, width));
 

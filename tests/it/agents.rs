@@ -1,9 +1,9 @@
 //! Children, inboxes, interrupts and authority, as models drive them.
 
+use rookery::model::ReplyStop;
 use rookery::testing::{Say, ScriptedModel, Talk};
 use rookery::{
-    AgentQuery, AgentScope, AgentStatus, Outgoing, ReplyStop, Runtime, StopReason, TreeId,
-    TreeStatus,
+    AgentQuery, AgentScope, AgentStatus, Outgoing, Runtime, StopReason, TreeId, TreeStatus,
 };
 use serde_json::json;
 
@@ -476,4 +476,34 @@ async fn background_workflows_that_wake_their_owner_for_ever_are_stopped() {
         &soon(runtime.run("ROOT")).await.unwrap().outcome.unwrap().error.unwrap(),
         "limits.max_wakes",
     );
+}
+
+#[tokio::test]
+async fn short_notices_go_in_together_however_many_there_are() {
+    let model = ScriptedModel::new(async |talk| match (talk.task(), talk.step()) {
+        ("ROOT", 0) => Say::calls((0..100).map(|_| child("CHILD"))),
+        _ => Say::text("k"),
+    });
+    heard(
+        &model,
+        &["reports.delivery=quiet", "model.context_window=16000", "limits.max_running=1"],
+    )
+    .await;
+    let roots = of(model.talks(), "ROOT");
+    assert_eq!((roots.len(), roots[2].heard().matches("<rookery:ended").count()), (3, 100));
+}
+
+#[tokio::test]
+async fn only_children_that_take_messages_are_listed() {
+    let model = ScriptedModel::new(async |talk| match (talk.task(), talk.step()) {
+        ("ROOT", 0) => {
+            Say::call("subagent", json!({ "prompt": "ONCE", "run_in_background": false }))
+                .and_call("subagent", json!({ "prompt": "KEPT" }))
+        }
+        ("ROOT", 1) => Say::call("list_agents", json!({})),
+        _ => Say::text("k"),
+    });
+    heard(&model, &[]).await;
+    let last = of(model.talks(), "ROOT").pop().unwrap();
+    assert_eq!(ids(last.results()[2]), ids(last.results()[1]));
 }

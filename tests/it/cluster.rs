@@ -10,8 +10,9 @@ use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 use futures::{StreamExt, TryStreamExt, stream};
+use rookery::log::{Entry, LogQuery, Sender};
 use rookery::testing::{Say, ScriptedModel, Talk};
-use rookery::{CancellationToken, Entry, LogQuery, Runtime, Sender, Settings, TreeId};
+use rookery::{CancellationToken, Runtime, Settings, TreeId};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 

@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use futures::TryStreamExt;
+use rookery::log::{Entry, LogQuery};
 use rookery::testing::{Say, ScriptedModel, Talk};
-use rookery::{Entry, LogQuery, StopReason, TreeStatus};
+use rookery::{StopReason, TreeStatus};
 use serde_json::json;
 
 use crate::support::{Site, assert_has, child, gated, ids, last_heard, library, of, scratch, soon};

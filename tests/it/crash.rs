@@ -4,8 +4,9 @@ use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::time::Duration;
 
+use rookery::log::Entry;
 use rookery::testing::{Say, ScriptedModel, Talk};
-use rookery::{Entry, ErrorKind, TreeStatus};
+use rookery::{ErrorKind, TreeStatus};
 use rusqlite::Connection;
 use serde_json::json;
 

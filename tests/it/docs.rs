@@ -114,3 +114,35 @@ fn every_link_between_pages_leads_somewhere() {
         }
     }
 }
+
+#[test]
+fn each_module_imports_only_from_those_above_it_in_the_architecture() {
+    let text = page("architecture.md");
+    let order: Vec<_> = rows(&text).flat_map(|row| code(row[0]).collect::<Vec<_>>()).collect();
+    let mut imports = 0;
+    for (path, source) in files("rs") {
+        let Ok(inside) = path.strip_prefix(Path::new(env!("CARGO_MANIFEST_DIR")).join("src"))
+        else {
+            continue;
+        };
+        let module = inside.iter().next().unwrap().to_str().unwrap().trim_end_matches(".rs");
+        if ["lib", "main"].contains(&module)
+            || inside.iter().any(|part| part.to_str().unwrap().starts_with("tests"))
+        {
+            continue;
+        }
+        let place = |name| order.iter().position(|known| *known == name).expect(name);
+        for line in source.lines().filter(|line| !line.trim_start().starts_with("//")) {
+            for used in line.split("crate::").skip(1) {
+                let used = used
+                    .trim_start_matches('{')
+                    .split(|it: char| !it.is_alphabetic())
+                    .next()
+                    .unwrap();
+                assert!(place(used) <= place(module), "{}: {line}", path.display());
+                imports += 1;
+            }
+        }
+    }
+    assert!(imports > 100, "{imports}");
+}

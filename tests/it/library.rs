@@ -6,11 +6,13 @@ use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
+use rookery::log::{Entry, Event, LogQuery};
 use rookery::testing::{Say, ScriptedModel};
+use rookery::tool::{CallContext, Effect, Tool, ToolOutput, ToolSpec};
+use rookery::workflow::Workflow;
 use rookery::{
-    AgentQuery, AgentScope, CallContext, CancellationToken, ChildRequest, Effect, Entry, ErrorKind,
-    Event, Hook, LogQuery, Outcome, Outgoing, Pause, PauseCause, Step, StepDecision, Tool,
-    ToolOutput, ToolSpec, TreeRequest, TreeStatus, Workflow, async_trait,
+    AgentQuery, AgentScope, CancellationToken, ChildRequest, ErrorKind, Hook, Outcome, Outgoing,
+    Pause, PauseCause, Step, StepDecision, TreeRequest, TreeStatus, async_trait,
 };
 use serde_json::{Value, json};
 

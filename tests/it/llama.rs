@@ -4,9 +4,10 @@
 use std::sync::{Arc, Mutex};
 
 use futures::{FutureExt, StreamExt};
-use rookery::{
-    CallContext, Entry, Event, Reply, Runtime, Settings, Tool, ToolOutput, ToolSpec, async_trait,
-};
+use rookery::log::{Entry, Event};
+use rookery::model::Reply;
+use rookery::tool::{CallContext, Tool, ToolOutput, ToolSpec};
+use rookery::{Runtime, Settings, async_trait};
 use schemars::JsonSchema;
 use serde::Deserialize;
 

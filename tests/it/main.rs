@@ -22,6 +22,7 @@ mod rpc;
 mod serve_acp;
 mod serve_mcp;
 mod serve_sdk;
+mod settings;
 mod support;
 mod terminal;
 mod workflow;

@@ -171,3 +171,32 @@ async fn a_row_that_takes_too_long_fails() {
     let ran = site.run(&["map", "rows.txt", "--prompt", "{item}", "--timeout", "1"]).await.exits(1);
     assert_has(column(&ran.stdout, "error")[0].as_str().unwrap(), "1 s");
 }
+
+#[tokio::test]
+async fn a_row_that_fails_with_a_job_running_is_not_woken_into_a_success() {
+    let site = Site::new(async |talk: Talk| match talk.step() {
+        0 => Say::call("bash", json!({ "command": "sleep 600", "run_in_background": true })),
+        1 => Say::text("half an ans").stop(rookery::model::ReplyStop::MaxTokens),
+        _ => Say::text("The job has ended."),
+    })
+    .await;
+    site.write("rows.txt", "a\n");
+    let stdout = site.run(&["map", "rows.txt", "--prompt", "{item}"]).await.exits(1).stdout;
+    assert_eq!((column(&stdout, "status"), &*asked(&site)), (json!(["max-tokens"]), "aa"));
+}
+
+#[tokio::test]
+async fn a_check_finds_its_row_in_variables_and_a_label_names_it() {
+    let site = Site::new(echo).await;
+    site.write("rows.csv", "n,file name\n1,$(touch ran)\n");
+    let map = async |check| {
+        site.run(&["map", "rows.csv", "--prompt", "Fix {file name}", "--check", check]).await
+    };
+    assert_has(&map("test -f {file name}").await.exits(2).stderr, r#"write "$ROW_FILE_NAME""#);
+    map(r#"echo "$ROW_FILE_NAME $ROW_ITEM" > seen"#).await.exits(0);
+    assert_eq!(site.read("seen"), "$(touch ran) {\"n\":\"1\",\"file name\":\"$(touch ran)\"}\n");
+    assert!(!site.work.join("ran").exists());
+    assert_eq!(site.json(&["tree"]).await["agents"][1]["label"], "row 0: $(touch ran)");
+    assert_has(&site.run(&["resume", "--redo", "0"]).await.exits(0).stderr, "0 reused, 1 retried");
+    assert!(!site.run(&["resume"]).await.exits(0).stderr.contains("retried"));
+}

@@ -4,9 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 use futures::TryStreamExt;
+use rookery::log::{Entry, LogQuery};
+use rookery::provider::{
+    Provider, ProviderInfo, Session, SessionContext, StartError, StartRequest,
+};
 use rookery::{
-    CancellationToken, ChildRequest, Entry, ErrorKind, LogQuery, Outcome, Pause, Provider,
-    ProviderInfo, Runtime, Session, SessionContext, Settings, StartError, StartRequest, StopReason,
+    CancellationToken, ChildRequest, ErrorKind, Outcome, Pause, Runtime, Settings, StopReason,
     TreeId, async_trait,
 };
 use serde_json::json;

@@ -142,7 +142,7 @@ async fn the_tool_gives_the_handoff_and_runs_no_check_for_an_agent_without_bash(
     soon(runtime.run("ROOT")).await.unwrap();
     let last = of(model.talks(), "ROOT").pop().unwrap();
     assert_has(last.results()[0], "A check needs the bash tool");
-    assert_has(last.results()[1], r#"status="error""#);
+    assert_has(last.results()[1], r#"{"value":{"status":"budget-limited""#);
     assert_has(last.results()[1], "summary-1");
 }
 

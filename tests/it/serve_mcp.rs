@@ -4,9 +4,10 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::{env, fs};
 
+use rookery::CancellationToken;
+use rookery::model::{Block, ToolCall};
 use rookery::settings::Wire;
 use rookery::testing::{Say, Talk};
-use rookery::{Block, CancellationToken, ToolCall};
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::{Value, json};
 use tokio::process::Command;

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
-use rookery::testing::{Say, ScriptedModel, Talk};
-use rookery::{
-    Outcome, Pause, Provider, ProviderInfo, Session, SessionContext, StartError, StartRequest,
-    StopReason, TreeRequest, Workflow, WorkflowResult, async_trait,
+use rookery::provider::{
+    Provider, ProviderInfo, Session, SessionContext, StartError, StartRequest,
 };
+use rookery::testing::{Say, ScriptedModel, Talk};
+use rookery::workflow::{Workflow, WorkflowResult};
+use rookery::{Outcome, Pause, StopReason, TreeRequest, async_trait};
 use serde_json::{Value, json};
 use tokio::sync::Barrier;
 
@@ -198,10 +199,10 @@ async fn no_more_agents_exist_at_once_than_the_width() {
     let tree = runtime.start_workflow(script, TreeRequest::default()).await.unwrap();
     let result = WorkflowResult::from(soon(runtime.wait(tree)).await.unwrap().outcome.unwrap());
     assert_eq!(result.value, json!(["a", "b", "c", "d", "e", "f", "g", "h", "i"]));
-    let log = runtime.log(rookery::LogQuery::agent(tree.root())).await.unwrap();
+    let log = runtime.log(rookery::log::LogQuery::agent(tree.root())).await.unwrap();
     let alive = log.iter().scan(0, |alive, logged| {
-        *alive += i32::from(matches!(logged.entry, rookery::Entry::Called { .. }));
-        *alive -= i32::from(matches!(logged.entry, rookery::Entry::Settled { .. }));
+        *alive += i32::from(matches!(logged.entry, rookery::log::Entry::Called { .. }));
+        *alive -= i32::from(matches!(logged.entry, rookery::log::Entry::Settled { .. }));
         Some(*alive)
     });
     assert_eq!(alive.max(), Some(3));
@@ -244,6 +245,7 @@ async fn children_end_with_their_run_whether_it_returns_or_is_stopped() {
     until("the child's request", async || model.talks().len() > before).await;
     runtime.stop(tree.root()).await.unwrap();
     let result = WorkflowResult::from(soon(runtime.wait(tree)).await.unwrap().outcome.unwrap());
+    assert_eq!(json!(result)["stopReason"], "cancelled");
     assert_eq!((result.stop_reason, result.value), (StopReason::Aborted, Value::Null));
     soon(model.talks()[before].gone()).await;
 }
@@ -276,10 +278,13 @@ async fn another_provider_runs_every_child_with_no_model_set() {
         soon(runtime.run_workflow(workflow.subagent_provider("shout"))).await.unwrap()
     };
     assert_eq!(run(Workflow::script("return agent('hi')").unwrap()).await.value, "HI");
-    let map = rookery::Map::from_text("a\nb", "txt", "{item}").unwrap();
+    let map = rookery::workflow::Map::from_text("a\nb", "txt", "{item}").unwrap();
     assert_eq!(run(map.into()).await.value, json!({ "rows": 2, "completed": 2 }));
-    let ralph = run(rookery::Ralph::new("go").unwrap().into()).await;
-    assert_has(&ralph.error.unwrap(), "UNSUPPORTED_CAPABILITY");
+    let ralph =
+        Workflow::from(rookery::workflow::Ralph::new("go").unwrap()).subagent_provider("shout");
+    let refusal = runtime.run_workflow(ralph).await.unwrap_err();
+    assert_eq!(refusal.kind, rookery::ErrorKind::UnsupportedCapability);
+    assert_eq!(runtime.trees(&<_>::default()).await.unwrap().len(), 2);
 }
 
 #[tokio::test]
@@ -301,4 +306,27 @@ async fn claude_codes_models_agent_types_and_effort_need_no_setup() {
         seen.collect::<Vec<_>>(),
         [("scripted", true, false), ("scripted", false, false), ("big", true, true)]
     );
+}
+
+#[tokio::test]
+async fn a_loop_of_slow_built_in_calls_meets_the_time_limit_too() {
+    let site = Site::new(echo).await;
+    site.write(
+        "flow.js",
+        "const text = 'a'.repeat(5e7), part = 'a'.repeat(5e4) + 'b'\nfor (;;) text.indexOf(part)",
+    );
+    assert_has(&site.run(&["workflow", "flow.js"]).await.exits(1).stderr, "computed for 5 s");
+}
+
+#[tokio::test]
+async fn a_host_runs_a_workflow_under_an_agent_and_with_its_authority() {
+    let model = ScriptedModel::new(echo);
+    let runtime = library(&model, &[]).build().await.unwrap();
+    let tools = Some(rookery::ToolFilter::only(["job_list"]));
+    let root = runtime.start(TreeRequest { tools, ..TreeRequest::default() }).await.unwrap().root();
+    let script = Workflow::script("return agent('HI')").unwrap();
+    let run = runtime.spawn_workflow(root, script, &<_>::default()).await.unwrap();
+    assert_eq!(WorkflowResult::from(soon(run.result()).await.unwrap()).value, "hi");
+    assert_eq!(runtime.agent(run.id()).await.unwrap().parent, Some(root));
+    assert_eq!(model.talks().iter().map(Talk::tools).collect::<Vec<_>>(), [["job_list"]]);
 }

@@ -532,3 +532,30 @@ async fn a_file_with_line_feeds_keeps_them() {
     results(&site, &[]).await;
     assert_eq!(site.read("a"), "p\nr\ns\n");
 }
+
+#[tokio::test]
+async fn a_whole_number_may_have_a_decimal_point() {
+    let with = |timeout: f64| ("bash", json!({ "command": "echo ran", "timeoutMs": timeout }));
+    let results = results(&making([with(60_000.0), with(0.5)]).await, &[]).await;
+    assert_eq!(results[0], "ran\n");
+    assert_has(&results[1], "Invalid arguments: timeoutMs");
+}
+
+#[tokio::test]
+async fn a_pause_lets_a_background_command_finish() {
+    let job = json!({ "command": "until [ -e go ]; do sleep 0.05; done; echo built", "run_in_background": true });
+    let site = Site::new(move |talk| {
+        ready(match talk.step() {
+            0 => Say::call("bash", job.clone()),
+            _ if talk.header("x-api-key") == Some("expired") => Say::status(401, "no"),
+            _ => Say::text("done"),
+        })
+    })
+    .await;
+    let running = Running::from(site.command(&["run", "ROOT"]).env("ANTHROPIC_API_KEY", "expired"));
+    until("the pause", async || site.json(&["ls"]).await[0]["status"] == "paused").await;
+    site.write("go", "");
+    running.wait().await.exits(3);
+    site.ok(&["resume"]).await;
+    assert_has(&site.talks("ROOT").last().unwrap().heard(), "exit code 0\nbuilt");
+}

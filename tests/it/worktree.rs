@@ -277,3 +277,20 @@ async fn a_definition_sets_isolation_and_any_model() {
     assert_eq!(sh(&site, &format!("git show {}:new", the_branch(&site))), "work");
     assert_eq!((&*site.read("new"), site.talks("CHILD")[0].model()), ("", "other"));
 }
+
+#[tokio::test]
+async fn a_queued_child_starts_from_the_head_that_it_was_given_its_task_at() {
+    let site = Site::new(async |talk: Talk| match (talk.task(), talk.step()) {
+        ("ROOT", 0) => {
+            let moves_on = bash(&format!("touch later && {COMMIT} later"));
+            Say::calls((0..6).map(|_| isolated("CHILD")).chain([moves_on]))
+        }
+        ("ROOT", _) => Say::text("done"),
+        _ => next(&talk, &[bash("git log -1 --format=%s")]),
+    })
+    .await;
+    init(&site);
+    site.ok(&["run", "ROOT", "--set", "limits.max_running=1"]).await;
+    let seen: String = site.talks("CHILD").iter().flat_map(Talk::results).collect();
+    assert_eq!((seen, sh(&site, "git log -1 --format=%s")), ("start\n".repeat(6), "later".into()));
+}

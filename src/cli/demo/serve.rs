@@ -4,7 +4,8 @@ use std::path::Path;
 
 use anyhow::Result;
 use rookery::testing::ScriptedModel;
-use rookery::{Runtime, Settings, TreeRequest, Workflow};
+use rookery::workflow::Workflow;
+use rookery::{Runtime, Settings, TreeRequest};
 use serde_json::json;
 
 use super::{files, script};

@@ -6,7 +6,7 @@ use opentelemetry::trace::TracerProvider;
 use opentelemetry_otlp::SpanExporter;
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::trace::SdkTracerProvider;
-use rookery::SPANS_TARGET;
+use rookery::log::SPANS_TARGET;
 use tracing::Level;
 use tracing_subscriber::Layer;
 use tracing_subscriber::filter::Targets;
@@ -34,7 +34,7 @@ impl Exporter {
             .is_some_and(|value| value.eq_ignore_ascii_case("true"));
         let filter = Targets::new()
             .with_target(SPANS_TARGET, Level::INFO)
-            .with_target(rookery::CONTENT_TARGET, wants_content.then_some(Level::TRACE));
+            .with_target(rookery::log::CONTENT_TARGET, wants_content.then_some(Level::TRACE));
         let layer = tracing_opentelemetry::layer().with_tracer(provider.tracer("rookery"));
         layers.push(layer.with_location(false).with_threads(false).with_filter(filter).boxed());
         Some(Self(provider))

@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 use futures::TryStreamExt;
-use rookery::{AgentKind, Entry, LogQuery, Runtime, Seq, TreeId};
+use rookery::log::{Entry, LogQuery, Seq};
+use rookery::{AgentKind, Runtime, TreeId};
 
 use crate::cli::site::Site;
 

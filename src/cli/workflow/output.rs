@@ -5,9 +5,9 @@ use std::io::{self, IsTerminal, Write};
 
 use anyhow::Result;
 use futures::{TryStreamExt, future};
+use rookery::workflow::WorkflowResult;
 use rookery::{
     AgentKind, AgentQuery, AgentScope, AgentStatus, Finish, MapResults, StopReason, TreeId,
-    WorkflowResult,
 };
 use serde_json::json;
 
@@ -28,6 +28,7 @@ pub(in crate::cli) async fn print_result(
     site: &Site,
     Finish { tree, outcome, .. }: &Finish,
     format: Option<Format>,
+    has_run: bool,
 ) -> Result<bool> {
     let Some(outcome) = outcome.clone().filter(|_| tree.kind == AgentKind::Workflow) else {
         return Ok(false);
@@ -35,6 +36,9 @@ pub(in crate::cli) async fn print_result(
     let result = WorkflowResult::from(outcome);
     let map = site.runtime().await?.map_results(tree.id).await?;
     if !site.flags.json {
+        if has_run && result.reused + result.retried > 0 {
+            note(format_args!("rookery: {} reused, {} retried", result.reused, result.retried));
+        }
         summarise(site, tree.id, &result, map.as_ref());
     }
     match map {
@@ -47,13 +51,11 @@ pub(in crate::cli) async fn print_result(
 }
 
 fn summarise(site: &Site, tree: TreeId, result: &WorkflowResult, map: Option<&MapResults>) {
-    let WorkflowResult { reused, retried, failed, agents_spawned, .. } = *result;
+    let WorkflowResult { failed, agents_spawned, .. } = *result;
     for warning in &result.warnings {
         note(format_args!("rookery: failed: {warning}"));
     }
-    if reused + retried > 0 {
-        note(format_args!("rookery: {reused} reused, {retried} retried"));
-    }
+
     let resume = site.command(format_args!("resume {tree}"));
     match map {
         Some(map)

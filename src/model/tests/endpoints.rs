@@ -80,6 +80,7 @@ async fn a_base_url_variable_wins_and_may_be_typed_any_usual_way() {
         ("ollama", "", "/v1/chat/completions"),
     ] {
         let mut settings = pointed(endpoint, &format!("{}/config", server.url()), &[]);
+        settings.set(&format!("endpoints.{endpoint}.pinned=false")).unwrap();
         let variable = format!("{}_BASE_URL", endpoint.to_uppercase());
         settings.environment.0 = [(variable, format!("{}{typed}", server.url()))].into();
         ask(&route(&settings), &[]).await.unwrap();

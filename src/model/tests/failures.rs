@@ -240,9 +240,10 @@ fn error_bodies_are_told_apart_by_their_words() {
     let limited =
         |wait: u64| move |message| RateLimited(message, Some(Duration::from_millis(wait)));
     type Kind<'a> = &'a dyn Fn(String) -> ModelError;
-    let cases: [(u16, &str, Kind); 9] = [
+    let cases: [(u16, &str, Kind); _] = [
         (429, gemini, &limited(12_500)),
         (429, "Rate limit reached. Please try again in 20ms. See /account/billing", &limited(20)),
+        (429, "Refused by the load balancer", &|message| RateLimited(message, None)),
         (429, "Too many requests", &|message| RateLimited(message, None)),
         (429, "You exceeded your current quota, check your plan and billing.", &Denied),
         (400, "Your credit balance is too low to access the Anthropic API.", &Denied),

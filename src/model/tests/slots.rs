@@ -88,3 +88,14 @@ async fn a_swarm_adapts_to_a_rate_limit_and_uses_up_no_retry() {
     let refused = server.talks().len() - 50;
     assert!((1..100).contains(&refused), "{refused} requests were refused");
 }
+
+#[test]
+fn a_model_with_slots_of_its_own_takes_none_of_its_endpoints() {
+    let changes = ["limits.max_running=3", "models.'openai/big'={slots=1,alias='big'}"];
+    let (settings, routes) =
+        (settings(&changes, &[("OPENAI_API_KEY", "key")]), Routes::new(<_>::default()));
+    let [big, small, tiny] = ["big", "openai/small", "openai/tiny"]
+        .map(|name| routes.route(&settings, Some(name)).unwrap());
+    let taken = [&big, &small, &tiny].map(|route| take_all(route.gate()));
+    assert_eq!(taken.map(|slots| slots.len()), [1, 3, 0]);
+}

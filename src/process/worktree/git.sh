@@ -19,11 +19,13 @@ identify() {
   fi
 }
 
-# BRANCH FOLDER: registers an empty worktree.
+head() { git rev-parse --verify HEAD; }
+
+# BRANCH FOLDER START: registers an empty worktree.
 add() {
   if ! exists "refs/heads/$1"; then
-    exists HEAD || { echo "The repository has no commit yet. Make one first."; exit 1; }
-    git update-ref "refs/heads/$1" HEAD
+    exists "$3" || { echo "The repository has no commit yet. Make one first."; exit 1; }
+    git update-ref "refs/heads/$1" "$3"
   fi
   git worktree add --quiet --no-checkout "$2" "$1"
 }

@@ -49,6 +49,10 @@ impl Product for ClaudeCode {
         Some("claude")
     }
 
+    fn login(&self) -> Option<[&'static str; 3]> {
+        Some(["CLAUDE_CONFIG_DIR", ".claude", ".credentials.json"])
+    }
+
     /// Its own subagents are off, so it keeps any depth limit.
     fn capabilities(&self, _: &External) -> Capabilities {
         Capabilities::ALL
@@ -61,7 +65,12 @@ impl Product for ClaudeCode {
         let flags =
             options(request).filter_map(|(flag, _, value)| Some([flag.into(), argument(&value)?]));
         args.extend(flags.flatten());
-        args.extend(request.model.iter().map(|model| format!("--model={model}")));
+        args.extend(
+            request
+                .model
+                .iter()
+                .map(|it| format!("--model={}", it.trim_start_matches("anthropic/"))),
+        );
         args.extend(request.conversation.iter().map(|id| format!("--resume={id}")));
         args.extend((!request.continuable).then(|| "--no-session-persistence".into()));
         let env = vec![

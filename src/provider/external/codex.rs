@@ -22,6 +22,10 @@ impl Product for Codex {
         Some("codex")
     }
 
+    fn login(&self) -> Option<[&'static str; 3]> {
+        Some(["CODEX_HOME", ".codex", "auth.json"])
+    }
+
     /// Its own subagents are off, so it keeps any depth limit.
     fn capabilities(&self, _: &External) -> Capabilities {
         Capabilities::ALL
@@ -103,7 +107,7 @@ fn thread(request: &StartRequest) -> Value {
     }
     json!({
         "cwd": shown(&workspace.cwd),
-        "model": request.model,
+        "model": request.model.as_ref().map(|model| model.trim_start_matches("openai/")),
         "developerInstructions": briefing(request),
         "sandbox": sandbox,
         // It asks only for what its sandbox forbids, and it must ask us.

@@ -1,7 +1,5 @@
 //! Starting a product: its arguments, its credentials, and what it may write.
 
-use std::fs::DirBuilder;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -10,7 +8,7 @@ use tempfile::TempDir;
 
 use super::External;
 use crate::ports::StartRequest;
-use crate::process::{Launch, access, looks_secret};
+use crate::process::{Launch, access, looks_secret, make_private};
 use crate::types::SandboxMode;
 
 /// A shorter value is a switch or a placeholder, and may well be part of a word.
@@ -74,8 +72,7 @@ impl Site {
         state.extend(config.writable.iter().map(|folder| access::absolute(workspace, folder)));
         for folder in state.iter().filter(|folder| !folder.exists()) {
             // The sandbox can allow only what exists.
-            let made = DirBuilder::new().recursive(true).mode(0o700).create(folder);
-            made.with_context(|| format!("cannot make {}", folder.display()))?;
+            make_private(folder).with_context(|| format!("cannot make {}", folder.display()))?;
         }
         let launch = launch.args(&config.args).args(args).envs(env).envs(&config.env.0);
         Ok(state.into_iter().fold(launch, Launch::writable))
@@ -85,21 +82,10 @@ impl Site {
         self.scratch.path()
     }
 
-    /// A variable's value as the product will see it.
-    fn variable(&self, name: &str) -> Option<&str> {
-        let inherited = || self.request.workspace.settings.environment.get(name);
-        self.provider.config.env.get(name).or_else(inherited)
-    }
-
     /// The folder that `variable` names, or else `usual` under the product's home folder.
     pub(super) fn folder(&self, variable: &str, usual: &str) -> Option<PathBuf> {
-        let usual = || Some(Path::new(self.variable("HOME")?).join(usual));
-        Some(
-            self.request
-                .workspace
-                .cwd
-                .join(self.variable(variable).map(Into::into).or_else(usual)?),
-        )
+        let workspace = &self.request.workspace;
+        Some(workspace.cwd.join(self.provider.folder(&workspace.settings, variable, usual)?))
     }
 
     /// An answer with the product's credentials replaced by their names.
@@ -133,7 +119,9 @@ impl Site {
     fn given(&self) -> impl Iterator<Item = (&String, &str)> {
         let config = &self.provider.config;
         let names = config.env.0.keys().chain(&config.pass_env);
-        names.filter_map(|name| Some((name, self.variable(name)?.trim())))
+        names.filter_map(|name| {
+            Some((name, self.provider.variable(&self.request.workspace.settings, name)?.trim()))
+        })
     }
 }
 

@@ -2,15 +2,17 @@
 
 use agent_client_protocol::Result;
 use agent_client_protocol::v1::schema::{
-    ContentBlock, EmbeddedResourceResource, PermissionOption, PermissionOptionKind,
+    ContentBlock, EmbeddedResourceResource, PermissionOption, PermissionOptionKind, PromptResponse,
     RequestPermissionOutcome, RequestPermissionRequest, StopReason as Ending,
 };
 use futures::stream::FuturesUnordered;
 use futures::{StreamExt, TryStreamExt};
+use rookery::log::Entry;
 use rookery::{
-    AgentId, AgentQuery, AgentScope, Approval, CancellationToken, Entry, ErrorKind, Pause,
-    PauseCause, StopReason, TreeId, TreeRequest, TreeStatus,
+    AgentId, AgentQuery, AgentScope, Approval, CancellationToken, ErrorKind, Pause, PauseCause,
+    StopReason, TreeId, TreeRequest, TreeStatus, Usage,
 };
+use serde_json::{Map, Value, json};
 
 use super::updates::{Updates, tool_call};
 use super::{Editor, Session, failed, invalid};
@@ -23,7 +25,7 @@ pub(super) async fn run(
     prompt: &[ContentBlock],
     editor: Editor,
     cancel: &CancellationToken,
-) -> Result<Ending> {
+) -> Result<PromptResponse> {
     let (runtime, text) = (&session.runtime, text_of(prompt)?);
     let tree = tree_of(session, &text).await.map_err(failed)?;
     let before = runtime.tree(tree).await.map_err(failed)?;
@@ -67,11 +69,20 @@ pub(super) async fn run(
             _ => {}
         }
     };
-    match pause {
-        _ if stopped => Ok(Ending::Cancelled),
-        Some(pause) => Err(failed(format!("{tree} is paused: {}", pause.message))),
-        None => ending(session, tree).await,
-    }
+    let ending = match pause {
+        _ if stopped => Ending::Cancelled,
+        Some(pause) => return Err(failed(format!("{tree} is paused: {}", pause.message))),
+        None => ending(session, tree).await?,
+    };
+    let after = runtime.tree(tree).await.map_err(failed)?;
+    Ok(PromptResponse::new(ending).meta(spending(before.usage, after.usage)))
+}
+
+/// Usage is not yet a stable part of the protocol, so it goes where Gemini CLI puts it.
+fn spending(before: Usage, after: Usage) -> Map<String, Value> {
+    let (input, output) = (after.input - before.input, after.output - before.output);
+    let count = json!({ "token_count": { "input_tokens": input, "output_tokens": output } });
+    Map::from_iter([("quota".into(), count)])
 }
 
 fn text_of(prompt: &[ContentBlock]) -> Result<String> {

@@ -8,7 +8,9 @@ use agent_client_protocol::v1::schema::{
     ContentChunk, Diff, SessionId, SessionNotification, SessionUpdate, ToolCall, ToolCallLocation,
     ToolCallStatus, ToolCallUpdate, ToolCallUpdateFields, ToolKind,
 };
-use rookery::{AgentId, CallId, Entry, Logged, Reply, Sender, StopReason};
+use rookery::log::{Entry, Logged, Sender};
+use rookery::model::Reply;
+use rookery::{AgentId, CallId, StopReason};
 use serde_json::Value;
 
 use super::{Editor, Session};

@@ -2,7 +2,8 @@
 
 use axum::Json;
 use axum::response::NoContent;
-use rookery::{AgentInfo, CallId, LogQuery, Logged, Outcome, Outgoing, Sent, Seq};
+use rookery::log::{LogQuery, Logged, Seq};
+use rookery::{AgentInfo, CallId, Outcome, Outgoing, Sent};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

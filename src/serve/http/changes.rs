@@ -5,7 +5,8 @@ use std::collections::HashSet;
 
 use axum::Json;
 use futures::{StreamExt, TryStreamExt, stream};
-use rookery::{AgentId, AgentInfo, Entry, LogQuery, Seq, Timestamp, TreeInfo};
+use rookery::log::{Entry, LogQuery, Seq};
+use rookery::{AgentId, AgentInfo, Timestamp, TreeInfo};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -51,6 +52,8 @@ pub(super) struct Changes {
 enum Doing {
     Model,
     Tool,
+    /// It has started a foreground child. A `Model` mark follows each, when that child ends.
+    Children,
     Waiting,
     Approval,
     Nothing,
@@ -61,7 +64,8 @@ fn doing(entry: &Entry) -> Option<Doing> {
         Entry::TurnStarted { .. } | Entry::CallEnded(_) => Doing::Model,
         Entry::Reply { reply, .. } if reply.calls().next().is_some() => Doing::Tool,
         Entry::CallStarted { .. } | Entry::Approved { .. } => Doing::Tool,
-        Entry::Started { .. } | Entry::CallWaiting { .. } | Entry::TurnEnded(_) => Doing::Waiting,
+        Entry::CallWaiting { .. } => Doing::Children,
+        Entry::Started { .. } | Entry::TurnEnded(_) => Doing::Waiting,
         Entry::ApprovalAsked(_) => Doing::Approval,
         Entry::Ended { .. } => Doing::Nothing,
         Entry::Status { status, .. } if status.is_finished() => Doing::Nothing,

@@ -6,9 +6,8 @@ use std::path::{Component, Path, PathBuf};
 use axum::Json;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use rookery::{
-    Digest, Map, Ralph, SandboxMode, Settings, ToolFilter, TreeId, TreeRequest, Workflow,
-};
+use rookery::workflow::{Map, Ralph, Workflow};
+use rookery::{Digest, SandboxMode, Settings, ToolFilter, TreeId, TreeRequest};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};

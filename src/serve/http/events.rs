@@ -7,7 +7,8 @@ use axum::response::sse::{Event, KeepAlive};
 use axum::response::{IntoResponse, Response, Sse};
 use futures::stream::{self, BoxStream, PollNext};
 use futures::{Stream, StreamExt, TryStreamExt};
-use rookery::{AgentId, LogQuery, Logged, Runtime, Seq, TreeId};
+use rookery::log::{LogQuery, Logged, Seq};
+use rookery::{AgentId, Runtime, TreeId};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
@@ -105,15 +106,15 @@ fn text(runtime: &Runtime, agent: AgentId, mut after: Seq) -> impl Stream<Item =
         let named =
             |name, data: serde_json::Value| Event::default().event(name).data(data.to_string());
         ready(match event {
-            Ok(rookery::Event::Logged(logged)) if logged.agent == agent => {
+            Ok(rookery::log::Event::Logged(logged)) if logged.agent == agent => {
                 after = after.max(logged.seq);
                 None
             }
-            Ok(rookery::Event::Delta { agent: whose, text }) if whose == agent => {
+            Ok(rookery::log::Event::Delta { agent: whose, text }) if whose == agent => {
                 Some(named("delta", json!({ "after": after, "text": text })))
             }
-            Ok(rookery::Event::Retry { agent: whose }) if whose != agent => None,
-            Ok(rookery::Event::Retry { .. }) | Err(_) => Some(named("void", json!({}))),
+            Ok(rookery::log::Event::Retry { agent: whose }) if whose != agent => None,
+            Ok(rookery::log::Event::Retry { .. }) | Err(_) => Some(named("void", json!({}))),
             Ok(_) => None,
         })
     })

@@ -87,7 +87,7 @@ impl Visit for Spending<'_> {
     fn record_debug(&mut self, _: &Field, _: &dyn std::fmt::Debug) {}
 }
 
-/// The layer that keeps the metrics. Give it [`rookery::SPANS_TARGET`] alone.
+/// The layer that keeps the metrics. Give it [`rookery::log::SPANS_TARGET`] alone.
 pub(crate) struct Meter;
 
 type Open = (Operation, Instant);

@@ -3,9 +3,10 @@
 use axum::Json;
 use axum::response::NoContent;
 use futures::{StreamExt, TryStreamExt};
+use rookery::workflow::WorkflowResult;
 use rookery::{
     AgentId, AgentInfo, AgentKind, AgentQuery, AgentScope, Approval, ErrorKind, MapRow, Outcome,
-    Revision, TreeId, TreeInfo, TreeQuery, WorkflowResult,
+    Revision, TreeId, TreeInfo, TreeQuery,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

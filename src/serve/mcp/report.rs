@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures::TryStreamExt;
+use rookery::workflow::WorkflowResult;
 use rookery::{
     AgentId, AgentInfo, AgentKind, AgentQuery, AgentScope, AgentStatus, MapResults, MapRow,
-    StopReason, Timestamp, TreeQuery, WorkflowResult,
+    StopReason, Timestamp, TreeQuery,
 };
 use serde_json::{Value, json};
 

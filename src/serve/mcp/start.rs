@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use rookery::{Map, TreeRequest, Workflow};
+use rookery::TreeRequest;
+use rookery::workflow::{Map, Workflow};
 use serde_json::Value;
 use tokio::task::spawn_blocking;
 

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::io;
 
-use rookery::{
-    AgentId, CallId, Entry, Logged, Mail, Reply, Runtime, Sender, Sent, Seq, StopReason, Timestamp,
-};
+use rookery::log::{Entry, Logged, Mail, Sender, Seq};
+use rookery::model::Reply;
+use rookery::{AgentId, CallId, Runtime, Sent, StopReason, Timestamp};
 use serde_json::{Value, json};
 
 use crate::serve::stdio;

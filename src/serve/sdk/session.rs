@@ -4,7 +4,8 @@
 use std::io;
 
 use anyhow::{Context, Result};
-use rookery::{Entry, PauseCause, Runtime, Seq, TreeId, TreeStatus};
+use rookery::log::{Entry, Seq};
+use rookery::{PauseCause, Runtime, TreeId, TreeStatus};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;

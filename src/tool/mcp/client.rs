@@ -17,7 +17,7 @@ use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout};
 
 use crate::ports::TreeContext;
-use crate::process::{Launch, Piped, Server};
+use crate::process::{Keys, Launch, Piped, Server};
 use crate::settings::McpServerSettings;
 use crate::types::{Error, Result};
 
@@ -33,6 +33,7 @@ pub(super) struct Client {
     cwd: PathBuf,
     transport: Transport,
     timeout: Duration,
+    keys: Keys,
     state: Mutex<State>,
 }
 
@@ -79,7 +80,7 @@ impl Client {
         let timeout = timeout.ok().filter(|timeout| !timeout.is_zero());
         let timeout = timeout.ok_or_else(|| invalid(".timeout_s must be above 0"))?;
         let (name, settings, state) = (name.into(), server.clone(), State::Down.into());
-        Ok(Self { name, settings, cwd, transport, timeout, state })
+        Ok(Self { name, settings, cwd, transport, timeout, keys: Keys::of(&tree.settings), state })
     }
 
     pub(super) fn is_for_same_server(&self, other: &Self) -> bool {
@@ -157,14 +158,12 @@ impl Client {
         }
     }
 
-    /// HTTP errors quote the address, and some servers take their key in it.
+    /// A server may print its keys. HTTP errors quote the address, and some take their key in it.
     fn redacted(&self, error: impl ToString) -> String {
-        let url = self.settings.url.as_deref().and_then(|url| reqwest::Url::parse(url).ok());
-        match url {
-            Some(url) => {
-                error.to_string().replace(url.as_str(), &url.origin().ascii_serialization())
-            }
-            None => error.to_string(),
+        let error = self.keys.masked(error.to_string());
+        match self.settings.url.as_deref().and_then(|url| reqwest::Url::parse(url).ok()) {
+            Some(url) => error.replace(url.as_str(), &url.origin().ascii_serialization()),
+            None => error,
         }
     }
 }

@@ -21,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 use super::access;
 use crate::ports::{CallContext, Effect, Tool, ToolOutput, ToolSpec, Workspace};
 use crate::process::shell::note;
-use crate::process::{Keys, blocking, repository};
+use crate::process::{Keys, blocking, make_private, repository};
 use crate::types::Digest;
 
 const GLOB: &str = "Find files by a pattern such as *.rs (any depth) or src/**/*.{ts,tsx}, newest \
@@ -252,7 +252,7 @@ impl Search {
     fn save(&self, results: &[String]) -> Option<PathBuf> {
         let text = Keys::of(&self.workspace.settings).masked(results.join("\n"));
         let path = self.workspace.spill.join(format!("search-{}.txt", Digest::of(&text).as_str()));
-        fs::create_dir_all(&self.workspace.spill).and_then(|()| fs::write(&path, text)).ok()?;
+        make_private(&self.workspace.spill).and_then(|()| fs::write(&path, text)).ok()?;
         Some(path)
     }
 }

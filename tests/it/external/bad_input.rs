@@ -33,11 +33,15 @@ async fn turn(script: &str, settings: &[&str]) -> Outcome {
 #[tokio::test]
 async fn a_missing_program_is_named_with_its_setting() {
     for provider in ALL {
-        let setting = format!("providers.{provider}.command=no-such-agent");
-        let refusal = start_failure(provider, "", &[&setting]).await;
-        assert_has(&refusal, "exit code 127");
-        assert_has(&refusal, "no-such-agent");
-        assert_has(&refusal, &format!("set providers.{provider}.command"));
+        let setting = |program| format!("providers.{provider}.command={program}");
+        let lab = Lab::stub(provider, "", &[&setting("no-such-agent")]).await;
+        let by_name = lab.refusal(lab.task("go")).await;
+        let by_path = start_failure(provider, "", &[&setting("/no-such-agent")]).await;
+        assert_has(&by_name, "`no-such-agent` is not on PATH");
+        assert_has(&by_path, "exit code 127");
+        for refusal in [by_name, by_path] {
+            assert_has(&refusal, &format!("set providers.{provider}.command"));
+        }
     }
 }
 

@@ -7,8 +7,9 @@ use std::process::Command;
 use std::sync::Arc;
 
 use futures::StreamExt;
+use rookery::log::Event;
 use rookery::testing::{Say, Talk};
-use rookery::{ChildRequest, Event, Outcome, StopReason, ToolFilter};
+use rookery::{ChildRequest, Outcome, StopReason, ToolFilter};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
@@ -313,7 +314,7 @@ async fn a_workspace_gives_its_instructions_and_starts_no_program() {
             ".claude/settings.json",
             json!({ "hooks": { "SessionStart": hook } }).to_string(),
         );
-        git(&site, "init");
+        site.git(&["init"]);
         let lab = product.lab_at(site, &[]).await;
         assert_eq!(lab.run(lab.task("go")).await, Outcome::completed("done"));
         assert_has(lab.site.server.talks()[0].system(), "Indent with otters.");
@@ -385,14 +386,6 @@ fn history(lab: &Lab) -> String {
     String::from_utf8(found.unwrap().stdout).unwrap()
 }
 
-fn git(site: &Site, words: &str) -> String {
-    let mut git = Command::new("git");
-    git.args(["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]);
-    let output = git.args(words.split(' ')).current_dir(&site.work).output().unwrap();
-    assert!(output.status.success(), "{output:?}");
-    String::from_utf8(output.stdout).unwrap()
-}
-
 #[tokio::test]
 #[ignore = "needs the agent products"]
 async fn a_map_needs_no_model_key_and_its_rows_write_only_their_own_worktrees() {
@@ -410,7 +403,7 @@ async fn a_map_needs_no_model_key_and_its_rows_write_only_their_own_worktrees() 
         let lab = product.lab_at(site.await, &[]).await;
         lab.site.write("rows.txt", "kiwi\nlime\n");
         for words in ["init", "add .", "commit -m first"] {
-            git(&lab.site, words);
+            lab.site.git(&words.split(' ').collect::<Vec<_>>());
         }
 
         let rows =
@@ -419,9 +412,9 @@ async fn a_map_needs_no_model_key_and_its_rows_write_only_their_own_worktrees() 
         assert_eq!(rows.len(), 2);
         for (row, fruit) in rows.iter().zip(["kiwi\n", "lime\n"]) {
             let branch = row["branch"].as_str().unwrap();
-            assert_eq!(git(&lab.site, &format!("show {branch}:fruit.txt")), fruit);
+            assert_eq!(lab.site.git(&["show", &format!("{branch}:fruit.txt")]), fruit);
         }
-        assert_eq!(git(&lab.site, "status --short"), "");
+        assert_eq!(lab.site.git(&["status", "--short"]), "");
         assert!(!lab.outside().exists());
     }
 }

@@ -150,9 +150,9 @@ async fn a_check_is_no_way_round_the_settings_for_bash() {
 }
 
 #[tokio::test]
-async fn an_empty_section_enables_a_provider() {
+async fn a_section_enables_a_provider() {
     let site = Site::new(echo).await;
-    site.write("own.toml", "[providers.codex]");
+    site.write("own.toml", "[providers.codex]\ncommand = '/bin/false'");
     let api = Served::start(&site, &["--config", "own.toml"]).await;
     let id = api.create(json!({ "workflow": { "script": "return 1" }, "provider": "codex" })).await;
     assert_eq!(api.settled(&id, "completed").await["result"], 1);

@@ -2,6 +2,8 @@
 
 use rustix::process::Pid;
 
+use crate::process::Keys;
+
 /// Shows `$ `, after an escape sequence that marks a prompt and names the shell's process.
 pub(super) const PROMPT: &str = r"PS1=\e]133;A;$$\a$ ";
 /// At least this much is kept, and at most twice as much.
@@ -32,6 +34,14 @@ impl Screen {
             Some(start) => self.text[start..].to_owned(),
             None => format!("[… {} bytes cut …]\n{}", self.lost - start, self.text),
         }
+    }
+
+    /// Masks the keys that end after `position`, so that none is shown in two halves.
+    pub(super) fn mask(&mut self, position: usize, keys: &Keys) {
+        let from =
+            self.text.floor_char_boundary(position.saturating_sub(self.lost + keys.longest()));
+        let recent = self.text.split_off(from);
+        self.text += &keys.masked(recent);
     }
 
     fn push(&mut self, letter: char) {
@@ -68,5 +78,25 @@ impl vte::Perform for Screen {
         {
             self.prompt = Pid::from_raw(pid).map(|shell| (self.end(), shell));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::settings::Settings;
+
+    #[test]
+    fn the_second_half_of_a_key_is_never_shown() {
+        let mut settings = Settings::default();
+        settings.environment.0.insert("OPENAI_API_KEY".into(), "sk-0123456789".into());
+        let (mut screen, mut shown) = (Screen::default(), 0);
+        let news = ["é sk-01", "23456789 é"].map(|piece| {
+            let before = screen.end();
+            piece.chars().for_each(|letter| screen.push(letter));
+            screen.mask(before, &Keys::of(&settings));
+            screen.since(&mut shown)
+        });
+        assert_eq!(news, ["é sk-01", "******** é"]);
     }
 }

@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 use super::screen::{PROMPT, Screen};
 use crate::ports::Workspace;
 use crate::process::shell::UNATTENDED;
-use crate::process::{Launch, Process, describe};
+use crate::process::{Keys, Launch, Process, describe};
 
 /// How long a prompt must stand before it counts, since more typed lines may follow it.
 const SETTLE: Duration = Duration::from_millis(100);
@@ -61,7 +61,13 @@ impl Terminal {
         let (display, keyboard) = pty.into_split();
         let ((painter, screen), closing) =
             (watch::channel(Screen::default()), CancellationToken::new());
-        tokio::spawn(paint(process, display, painter, closing.clone()));
+        tokio::spawn(paint(
+            process,
+            display,
+            painter,
+            Keys::of(&workspace.settings),
+            closing.clone(),
+        ));
         Ok(Self { screen, shown: Mutex::new(0), keyboard: keyboard.into(), device, closing })
     }
 
@@ -143,11 +149,16 @@ async fn paint(
     mut process: Process,
     mut display: OwnedReadPty,
     screen: watch::Sender<Screen>,
+    keys: Keys,
     closing: CancellationToken,
 ) {
     let (mut parser, mut chunk) = (vte::Parser::<64>::new_with_size(), [0; 4096]);
     while let Some(Ok(length @ 1..)) = closing.run_until_cancelled(display.read(&mut chunk)).await {
-        screen.send_modify(|screen| parser.advance(screen, &chunk[..length]));
+        screen.send_modify(|screen| {
+            let before = screen.end();
+            parser.advance(screen, &chunk[..length]);
+            screen.mask(before, &keys);
+        });
     }
     // An interactive shell ignores SIGTERM, but leaves when its terminal hangs up.
     drop(display);
