@@ -142,7 +142,10 @@ async fn work(
             let closed = Box::pin(worktree::close(&source, target, worktree.owner, label)).await;
             return Exit::Wrapped(closed.map_err(|error| format!("{error:#}")));
         }
-        if let Err(error) = Box::pin(worktree::open(&source, target, worktree)).await {
+        // Once its first work has been handed back, the parent may have merged that.
+        let is_first = worktree.owner == scope.seat.agent && activation.state.endings == 0;
+        let base = worktree.base.as_deref().filter(|_| is_first);
+        if let Err(error) = Box::pin(worktree::open(&source, target, worktree.owner, base)).await {
             return Exit::Ended(Outcome::failed(format!("{error:#}")));
         }
     }

@@ -26,7 +26,6 @@ use anyhow::Result;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use self::args::{Args, Command};
-use self::exit::Hints;
 use self::site::Site;
 use self::telemetry::Telemetry;
 
@@ -41,7 +40,7 @@ pub(crate) fn main() -> ExitCode {
     setrlimit(Resource::Nofile, Rlimit { current: Some(most.unwrap_or(10_240)), maximum: most })
         .ok();
 
-    let (json, hints) = (args.global.json, Hints::new(name, args.global.db.as_deref()));
+    let (json, help, db) = (args.global.json, name + " --help", args.global.db.clone());
     let tokio = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let result = tokio.map_err(Into::into).and_then(|tokio| {
         let result = tokio.block_on(dispatch(args));
@@ -49,7 +48,10 @@ pub(crate) fn main() -> ExitCode {
         tokio.shutdown_background();
         result
     });
-    result.map_or_else(|error| exit::report(&error, json, &hints), |()| ExitCode::SUCCESS)
+    result.map_or_else(
+        |error| exit::report(&error, json, &help, db.as_deref()),
+        |()| ExitCode::SUCCESS,
+    )
 }
 
 async fn dispatch(Args { global, command }: Args) -> Result<()> {

@@ -7,6 +7,7 @@
 // until one gives a reply that is fit to store, and decides what each failure means. An attempt
 // goes over HTTP in one of three wires, or to a host's own `Model`.
 mod attempt;
+mod built_in;
 mod draft;
 mod endpoint;
 mod error;
@@ -33,11 +34,10 @@ use self::gate::Gate;
 pub use self::hosted::{Model, ModelRequest, ModelStream};
 pub(crate) use self::route::Route;
 use crate::settings::Settings;
-use crate::types::Activity;
+use crate::types::{Activity, Error, Pause, Result, Usage};
 pub use crate::types::{
     Block, CallResult, Message, Preamble, Reply, ReplyStop, ToolCall, ToolSchema,
 };
-use crate::types::{Error, Pause, Result, Usage};
 
 /// The routes of one runtime, shared by all its trees and threads.
 pub(crate) struct Routes {

@@ -16,7 +16,7 @@ use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
-pub(crate) use capture::{Ends, whole_characters};
+pub(crate) use capture::Ends;
 pub(crate) use environment::is_installed;
 pub(crate) use keys::{Keys, Masker, looks_secret};
 pub(crate) use launch::{Launch, Process, describe};

@@ -40,8 +40,7 @@ pub use self::ralph::Ralph;
 pub use self::result::WorkflowResult;
 use self::stopwatch::{OVERRUN, Stopwatch};
 use crate::ports::{Act, Exit, Scope};
-use crate::types::Activity;
-use crate::types::{ErrorKind, Logged, Outcome, Seq, StopReason};
+use crate::types::{Activity, ErrorKind, Logged, Outcome, Seq, StopReason};
 
 /// How often a run stores how far it has come.
 const PROGRESS_EVERY: Duration = Duration::from_secs(1);

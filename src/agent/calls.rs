@@ -14,9 +14,10 @@ use super::prompt;
 use super::turn::{Flow, Turn};
 use crate::ports::{Act, AnyTool, CallContext, Effect, Exit, Output, spans};
 use crate::process::{Keys, blocking, make_private};
-use crate::types::Activity;
 use crate::types::text::{clip, panic_message, suggestion};
-use crate::types::{Approval, CallId, Entry, Error, ErrorKind, Result, ToolFilter, ToolResult};
+use crate::types::{
+    Activity, Approval, CallId, Entry, Error, ErrorKind, Result, ToolFilter, ToolResult,
+};
 
 /// What came of running a call.
 enum Ran {

@@ -20,7 +20,7 @@ pub(super) async fn check(scope: &Scope, answer: Outcome, attempt: u32) -> Verdi
     let Some(command) = &scope.profile.check else { return Verdict::Final(answer) };
     drop(scope.act(Act::Running(Activity::other("check"))));
     let process::Finished { success, output } =
-        Box::pin(process::check(&scope.workspace, command, &scope.profile.check_env)).await;
+        Box::pin(process::check(&scope.workspace, command, &scope.descriptor.check_env)).await;
     if success {
         Verdict::Final(answer)
     } else if attempt < CHECK_ATTEMPTS {

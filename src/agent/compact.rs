@@ -12,9 +12,10 @@ use super::recall::read_log;
 use super::turn::Turn;
 use crate::model::{Fault, Prompt};
 use crate::ports::{Act, AgentQuery, AgentScope, LogQuery, first_turn};
-use crate::types::Activity;
 use crate::types::text::{BYTES_PER_TOKEN, clip, window_bytes};
-use crate::types::{AgentInfo, Compaction, Entry, Logged, Message, Preamble, Result, Seq};
+use crate::types::{
+    Activity, AgentInfo, Compaction, Entry, Logged, Message, Preamble, Result, Seq,
+};
 
 /// How often a summary request is halved when the server finds it too long.
 const MAX_HALVINGS: u32 = 3;
@@ -66,7 +67,7 @@ impl Turn<'_> {
 
         let is_shorter = measure(&history) < size;
         if is_shorter {
-            self.history.shorten(history);
+            self.history.replace(history);
             self.context_from = after.keep_from;
             self.log(Entry::Compacted(after));
             self.commit(Act::Record).await?;

@@ -34,6 +34,8 @@ pub(super) struct History {
     route: Route,
     /// The window that the caps were worked out for.
     window: u64,
+    /// The route's edition when the first message was encoded.
+    edition: u8,
     sealed: Vec<Bytes>,
     sealed_bytes: usize,
     /// The server's count for the last request and its reply, and their size in bytes.
@@ -100,6 +102,7 @@ impl History {
         Self {
             agent,
             window: route.window(),
+            edition: route.edition(),
             route,
             sealed: Vec::new(),
             sealed_bytes: 0,
@@ -328,8 +331,8 @@ impl History {
         })
     }
 
-    /// Takes the messages of `shorter`, and keeps what is known of the turn and of files.
-    pub(super) fn shorten(&mut self, shorter: Self) {
+    /// Takes the messages of `refolded`, and keeps what is known of the turn and of files.
+    pub(super) fn replace(&mut self, refolded: Self) {
         let (seen, turn) = (std::mem::take(&mut self.seen), std::mem::take(&mut self.turn));
         *self = Self {
             seen,
@@ -337,13 +340,18 @@ impl History {
             standing: self.standing.take(),
             turns: self.turns,
             counted: None,
-            ..shorter
+            ..refolded
         };
+    }
+
+    /// Whether the route has since learnt to encode messages in another way.
+    pub(super) fn is_outdated(&self) -> bool {
+        self.edition != self.route.edition()
     }
 
     /// Whether this was folded for `route` as it is now.
     pub(super) fn suits(&self, route: &Route) -> bool {
-        self.route.name() == route.name() && self.window == route.window()
+        self.route.name() == route.name() && self.window == route.window() && !self.is_outdated()
     }
 }
 

@@ -6,8 +6,7 @@ use tracing::Instrument;
 
 use crate::model::{Caller, Fault, Prompt, Route};
 use crate::ports::{Scope, spans};
-use crate::types::Activity;
-use crate::types::{Event, Pause, Reply, Result, Usage};
+use crate::types::{Activity, Event, Pause, Reply, Result, Usage};
 
 /// The agent's side of a request. A summary's text is not the agent's, and is not `streamed`.
 pub(super) struct Listener<'a> {

@@ -55,7 +55,7 @@ async fn seed(scope: &Scope, services: &Services, route: &Route) -> Result<Histo
     Ok(latest.insert((spans.clone(), seed)).1.forked(agent))
 }
 
-fn fold(scope: &Scope, route: &Route, log: Vec<Logged>) -> History {
+pub(super) fn fold(scope: &Scope, route: &Route, log: Vec<Logged>) -> History {
     History::replay(scope.seat.agent, route.clone(), &latest_compaction(&log), log)
 }
 

@@ -14,8 +14,9 @@ use crate::ports::{
     first_turn,
 };
 use crate::tree::{Activation, Duty};
-use crate::types::Activity;
-use crate::types::{AgentId, AgentKind, Entry, Mail, Outcome, Profile, Result, State, StopReason};
+use crate::types::{
+    Activity, AgentId, AgentKind, Entry, Mail, Outcome, Profile, Result, State, StopReason,
+};
 
 /// How long a session has to end its turn once it is told to.
 const CANCEL_GRACE: Duration = Duration::from_secs(8);

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use super::check::{Verdict, check};
 use super::history::History;
 use super::listener::Listener;
-use super::recall::recall;
+use super::recall::{fold, read_log, recall};
 use super::services::Kit;
 use super::{Services, cut_short, exit_for, prompt, schema};
 use crate::model::{Fault, Prompt, Route};
@@ -256,6 +256,11 @@ impl<'a> Turn<'a> {
                         Ok(false) => Fault::Overflow(message),
                         Err(fault) => fault,
                     }
+                }
+                Err(Fault::Failed(_)) if self.history.is_outdated() => {
+                    let log = read_log(self.scope, self.context_from).await?;
+                    self.history.replace(fold(self.scope, &self.route, log));
+                    continue;
                 }
                 Err(fault) => fault,
             };

@@ -28,24 +28,11 @@ pub(super) fn usage(cause: impl Display) -> anyhow::Error {
     Exit { code: USAGE, cause: format!("{cause:#}"), next: None }.into()
 }
 
-/// What makes a suggested command fit the one that was typed.
-#[derive(Default)]
-pub(super) struct Hints {
-    command: String,
-    /// The `--db` flag, if there was one.
-    db: String,
-}
-
-impl Hints {
-    pub(super) fn new(command: String, db: Option<&Path>) -> Self {
-        let flag =
-            |db| format!(" --db {}", quoted(&rookery::without_password(db).to_string_lossy()));
-        Self { command: command + " ", db: db.map(flag).unwrap_or_default() }
-    }
-
-    /// The command that does `what` on the same store.
-    pub(super) fn command(&self, what: impl Display) -> String {
-        format!("rookery {what}{}", self.db)
+/// The command that does `what`, with the `--db` flag that this one was given.
+pub(super) fn suggest(what: impl Display, db: Option<&Path>) -> String {
+    match db.map(rookery::without_password) {
+        Some(db) => format!("rookery {what} --db {}", quoted(&db.to_string_lossy())),
+        None => format!("rookery {what}"),
     }
 }
 
@@ -56,10 +43,11 @@ pub(super) fn misread(error: &clap::Error) -> ExitCode {
     }
     let text = error.to_string();
     let cause = text.trim_start_matches("error: ").split("\n\n").next().unwrap_or_default();
-    report(&usage(cause), true, &Hints::default())
+    report(&usage(cause), true, "--help", None)
 }
 
-pub(super) fn report(error: &anyhow::Error, json: bool, hints: &Hints) -> ExitCode {
+/// Reports why a command failed. `help` is the arguments that show its help.
+pub(super) fn report(error: &anyhow::Error, json: bool, help: &str, db: Option<&Path>) -> ExitCode {
     // The reader of our output has all that it wanted.
     if error
         .downcast_ref()
@@ -68,15 +56,15 @@ pub(super) fn report(error: &anyhow::Error, json: bool, hints: &Hints) -> ExitCo
         return ExitCode::SUCCESS;
     }
     let kind = error.downcast_ref::<rookery::Error>().map(|error| error.kind);
-    let help = || format!("rookery {}--help", hints.command);
+    let help = || suggest(help, None);
     let (code, next) = match (error.downcast_ref::<Exit>(), kind) {
         (Some(exit), _) if exit.cause.is_empty() => return exit.code.into(),
         (Some(exit), _) => (exit.code, exit.next.clone().unwrap_or_else(help)),
-        (_, Some(ErrorKind::NotFound)) => (USAGE, hints.command("ls")),
-        (_, Some(ErrorKind::Owned)) => (USAGE, hints.command("tree")),
-        (_, Some(ErrorKind::BadStore)) => (USAGE, hints.command("doctor")),
+        (_, Some(ErrorKind::NotFound)) => (USAGE, suggest("ls", db)),
+        (_, Some(ErrorKind::Owned)) => (USAGE, suggest("tree", db)),
+        (_, Some(ErrorKind::BadStore)) => (USAGE, suggest("doctor", db)),
         (_, Some(ErrorKind::Store | ErrorKind::Draining | ErrorKind::StartFailed) | None) => {
-            (FAILED, hints.command("doctor"))
+            (FAILED, suggest("doctor", db))
         }
         (_, Some(_)) => (USAGE, help()),
     };

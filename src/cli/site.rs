@@ -13,7 +13,7 @@ use rookery::{AgentId, Builder, Runtime, Settings, TreeId, TreeQuery};
 use tokio::sync::OnceCell;
 
 use super::args::Global;
-use super::exit::{Hints, usage};
+use super::exit::{suggest, usage};
 
 pub(super) struct Site {
     pub(super) flags: Global,
@@ -100,7 +100,7 @@ impl Site {
 
     /// The command that does `what` on this store, for the user to type.
     pub(super) fn command(&self, what: impl std::fmt::Display) -> String {
-        Hints::new(String::new(), self.flags.db.as_deref()).command(what)
+        suggest(what, self.flags.db.as_deref())
     }
 
     pub(super) async fn close(&self) {
@@ -118,10 +118,11 @@ fn apply(
 ) -> Result<()> {
     flags.config.iter().try_for_each(|file| merge_file(settings, file)).map_err(usage)?;
     settings.model.default = env_model.or(settings.model.default.take());
+    flags.set.iter().try_for_each(|assignment| settings.set(assignment))?;
     if let Some(model) = &flags.model {
         settings.choose_model(provider, model.clone());
     }
-    Ok(flags.set.iter().try_for_each(|assignment| settings.set(assignment))?)
+    Ok(())
 }
 
 fn merge_file(settings: &mut Settings, path: &Path) -> Result<()> {

@@ -10,9 +10,8 @@ use super::endpoint::Spec;
 #[cfg(test)]
 use super::tests::wall_clock;
 use super::{Caller, ModelError};
-use crate::types::Activity;
-use crate::types::Usage;
 use crate::types::text::BYTES_PER_TOKEN;
+use crate::types::{Activity, Usage};
 
 /// Ends a reply that trickles for ever.
 const LONGEST: Duration = Duration::from_hours(6);

@@ -112,7 +112,7 @@ impl Draft {
         let text = reply.text();
         match stop {
             ReplyStop::End if text.is_empty() => return retry("the model's reply was empty"),
-            ReplyStop::End if has_call_markup(&text) => {
+            ReplyStop::End if has_call_markup(&reply, &text) => {
                 return retry(
                     "the model wrote a tool call as text; check that the server's tool-call \
                      parser and chat template suit this model",
@@ -206,10 +206,29 @@ fn too_deep(value: &Value, levels: usize) -> bool {
     }
 }
 
-/// Markup between backticks is quoted, not called.
-fn has_call_markup(text: &str) -> bool {
-    text.split('`').step_by(2).any(|prose| {
-        prose.contains("｜DSML｜")
-            || (prose.lines()).any(|line| CALL_MARKUP.iter().any(|tag| line.starts_with(tag)))
-    })
+/// The parts of `text` outside code fences and backticks, where markup is quoted and not called.
+fn prose(text: &str) -> impl Iterator<Item = &str> {
+    let mut fence = None;
+    let unfenced = text.lines().map(str::trim_start).filter(move |line| {
+        let marks = &line[..line.len() - line.trim_start_matches(['`', '~']).len()];
+        match fence {
+            Some(open) => fence = fence.filter(|_| !marks.starts_with(open)),
+            None if marks.len() >= 3 && !line[marks.len()..].contains('`') => fence = Some(marks),
+            None => return true,
+        }
+        false
+    });
+    unfenced.flat_map(|line| line.split('`').step_by(2))
+}
+
+fn has_call_markup(reply: &Reply, text: &str) -> bool {
+    let opens_call = |prose: &str, tag| {
+        prose.starts_with(tag)
+            || prose.split(tag).skip(1).any(|rest| rest.trim_start().starts_with('{'))
+    };
+    // DeepSeek's parser can also leave a call in the reasoning.
+    let reasoning =
+        reply.blocks.iter().flat_map(|block| raw(block).values()).filter_map(Value::as_str);
+    prose(text).any(|prose| CALL_MARKUP.into_iter().any(|tag| opens_call(prose, tag)))
+        || reasoning.chain([text]).flat_map(prose).any(|prose| prose.contains("｜DSML｜"))
 }

@@ -1,52 +1,14 @@
-//! The built-in endpoints, and what the settings make of a model's name.
+//! What the settings make of a model's name.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::Model;
+use super::built_in::{BUILT_IN, BuiltIn, OLLAMA, OLLAMA_WINDOW, no_model};
 use crate::settings::{EndpointSettings, Prices, Settings, Wire};
 use crate::types::text::suggestion;
 use crate::types::{Error, Result};
-
-struct BuiltIn {
-    name: &'static str,
-    wire: Wire,
-    base_url: &'static str,
-    url_env: &'static str,
-    key_env: &'static str,
-    /// A model to show in a first command.
-    example: &'static str,
-}
-
-macro_rules! built_in {
-    ($name:literal, $wire:ident, $base_url:literal, $prefix:literal, $example:literal) => {
-        BuiltIn {
-            name: $name,
-            wire: Wire::$wire,
-            base_url: $base_url,
-            url_env: concat!($prefix, "_BASE_URL"),
-            key_env: concat!($prefix, "_API_KEY"),
-            example: $example,
-        }
-    };
-}
-
-#[rustfmt::skip]
-const BUILT_IN: [BuiltIn; 7] = [
-    built_in!("anthropic", Messages, "https://api.anthropic.com", "ANTHROPIC", "claude-sonnet-5-6"),
-    built_in!("openai", Chat, "https://api.openai.com/v1", "OPENAI", "gpt-5.2"),
-    built_in!("openai-responses", Responses, "https://api.openai.com/v1", "OPENAI", "gpt-6.2-sol"),
-    built_in!("deepseek", Chat, "https://api.deepseek.com", "DEEPSEEK", "deepseek-flash"),
-    built_in!("openrouter", Chat, "https://openrouter.ai/api/v1", "OPENROUTER", "openrouter/auto"),
-    built_in!("gemini", Chat, "https://generativelanguage.googleapis.com/v1beta/openai", "GEMINI", "gemini-flash-latest"),
-    built_in!("ollama", Chat, "http://127.0.0.1:11434/v1", "OLLAMA", "qwen3"),
-];
-
-/// Ollama needs no key, serves one request at a time, and silently drops the start of a prompt
-/// that passes its window.
-pub(super) const OLLAMA: &str = "ollama";
-const OLLAMA_WINDOW: u64 = 4096;
 
 /// Whose slots the model `name`, or the default model, takes: its own or its endpoint's.
 pub(crate) fn pool<'a>(settings: &'a Settings, name: Option<&'a str>) -> &'a str {
@@ -69,24 +31,27 @@ pub(super) fn is_chosen(settings: &Settings, name: &str) -> bool {
     let endpoint = endpoint_of(full_name(settings, Some(name)));
     let mut models = settings.models.keys().map(String::as_str).chain([full_name(settings, None)]);
     models.any(|model| endpoint_of(model) == endpoint)
-        || with_addresses(settings).endpoints.contains_key(endpoint)
+        || settings.endpoints.contains_key(endpoint)
+        || BUILT_IN.iter().any(|it| it.name == endpoint && url_from_env(settings, it).is_some())
 }
 
-/// `settings`, with each address that the environment gives written in. A tree stores these, so
-/// that resuming it without the variable does not send its history to another host.
+/// `settings` as a tree stores them, so that resuming it without a `*_BASE_URL` variable sends
+/// nothing to another host. An address may hold a secret, so only the default model's is kept,
+/// and only a plain one. Any other is written `$VARIABLE`, and must be given again.
 pub(crate) fn with_addresses(settings: &Settings) -> Settings {
-    let mut all = settings.clone();
+    let (mut all, default) = (settings.clone(), endpoint_of(full_name(settings, None)));
     for known in &BUILT_IN {
-        // A login or a query may hold a secret.
-        if let Some(url) = url_from_env(settings, known).filter(|url| !url.contains(['@', '?'])) {
-            all.endpoints.entry(known.name.into()).or_default().base_url = Some(url.into());
-        }
+        let Some(url) = url_from_env(settings, known) else { continue };
+        let is_kept = known.name == default && !url.contains(['@', '?']);
+        let stored = if is_kept { url.into() } else { format!("${}", known.url_env) };
+        all.endpoints.entry(known.name.into()).or_default().base_url = Some(stored);
     }
     all
 }
 
 fn url_from_env<'a>(settings: &'a Settings, known: &BuiltIn) -> Option<&'a str> {
-    let is_pinned = settings.endpoints.get(known.name).is_some_and(|own| own.pinned);
+    let is_pinned =
+        settings.endpoints.get(known.name).is_some_and(|own| own.pinned && own.base_url.is_some());
     settings.environment.get(known.url_env).filter(|_| !is_pinned).map(str::trim)
 }
 
@@ -225,6 +190,12 @@ fn address(
             suggestion(name, names.iter().copied())
         )));
     };
+    if let Some(variable) = built_in
+        .map(|known| known.url_env)
+        .filter(|variable| base_url.strip_prefix('$') == Some(variable))
+    {
+        return Err(Error::invalid(format!("the tree was started with {variable}; set it again")));
+    }
     let chosen_env = own.and_then(|own| own.api_key_env.as_deref());
     let key_env = chosen_env.or(built_in.map(|known| known.key_env));
     let key = key_env.and_then(|name| settings.environment.get(name)).map(str::trim);
@@ -240,23 +211,4 @@ fn address(
         key_env: key_env.map(Into::into),
         key: key.map(Into::into),
     })
-}
-
-fn no_model(settings: &Settings) -> String {
-    let command = |known: &BuiltIn| {
-        format!("rookery run --model {}/{} \"your task\"", known.name, known.example)
-    };
-    let ready: String = (BUILT_IN.iter())
-        .filter(|known| settings.environment.get(known.key_env).is_some())
-        .map(|known| format!("\n  {}    # uses {}", command(known), known.key_env))
-        .collect();
-    let fix = "no model is set. Pass --model ENDPOINT/NAME or set ROOKERY_MODEL";
-    if !ready.is_empty() {
-        return format!("{fix}. With the keys found here:{ready}");
-    }
-    let choices = BUILT_IN.iter().map(|known| match known.name {
-        OLLAMA => format!("\n  {}", command(known)),
-        _ => format!("\n  {}=... {}", known.key_env, command(known)),
-    });
-    format!("{fix}. No key was found; for example:{}", choices.collect::<String>())
 }

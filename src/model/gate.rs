@@ -7,8 +7,7 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use super::{Caller, Fault};
-use crate::types::Activity;
-use crate::types::Timestamp;
+use crate::types::{Activity, Timestamp};
 
 /// Timers stand still while a laptop sleeps, so a long wait looks at the wall clock this often.
 const GLANCE: Duration = Duration::from_secs(10);

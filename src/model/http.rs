@@ -14,7 +14,8 @@ use reqwest::header::{self, HeaderMap, HeaderValue};
 use reqwest::{Client, Method, Request, Response, Url};
 
 use super::attempt::Attempt;
-use super::endpoint::{Address, OLLAMA, Spec};
+use super::built_in::OLLAMA;
+use super::endpoint::{Address, Spec};
 use super::gate::Gate;
 use super::sse::MAX_ERROR_BYTES;
 use super::wire::{Decoder, Dialect};

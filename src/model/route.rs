@@ -14,8 +14,7 @@ use super::gate::{Gate, wait};
 use super::http::Remote;
 use super::{Caller, Fault, Model, ModelError, Prompt, hosted};
 use crate::settings::Wire;
-use crate::types::Activity;
-use crate::types::{Error, Message, Preamble, Reply, Result, Timestamp};
+use crate::types::{Activity, Error, Message, Preamble, Reply, Result, Timestamp};
 
 /// The Messages wire must name an output limit. A model that allows less says so.
 const DEFAULT_OUTPUT: u64 = 32_000;
@@ -81,7 +80,15 @@ impl Route {
         }
     }
 
-    /// A message's part of every request. The same message always gives the same bytes.
+    /// Changes when a refusal has shown that messages must be encoded in another way.
+    pub(crate) fn edition(&self) -> u8 {
+        match &self.0.backend {
+            Backend::Remote(remote) => remote.dialect.edition(),
+            Backend::Hosted(_) => 0,
+        }
+    }
+
+    /// A message's part of every request. In one edition, the same message gives the same bytes.
     pub(crate) fn encode(&self, message: &Message) -> Bytes {
         match (&self.0.backend, message) {
             (Backend::Remote(remote), _) => remote.dialect.encode(message),

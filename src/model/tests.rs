@@ -18,9 +18,9 @@ use tokio::sync::watch;
 use super::*;
 use crate::settings::Wire;
 use crate::testing::{Say, ScriptedModel, ScriptedServer, Talk};
-use crate::types::Activity;
 use crate::types::{
-    Block, CallResult, Message, PauseCause, Preamble, Reply, ReplyStop, ToolCall, ToolSchema,
+    Activity, Block, CallResult, Message, PauseCause, Preamble, Reply, ReplyStop, ToolCall,
+    ToolSchema,
 };
 
 const KEY: &str = "sk-test-0123456789";

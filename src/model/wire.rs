@@ -36,8 +36,11 @@ pub(super) struct Dialect {
     anthropic: bool,
     /// OpenRouter caches a Claude prompt only when asked.
     claude_by_openrouter: bool,
-    /// Mistral takes only call ids of nine letters and digits.
-    mistral: bool,
+    /// Mistral takes only call ids of nine letters and digits, and no user message straight after
+    /// a result.
+    mistral: AtomicBool,
+    /// Groq and Cerebras refuse the reasoning that they sent.
+    refuses_reasoning: AtomicBool,
     /// Gemini refuses a call of the current turn that has no signature.
     gemini: bool,
     /// DeepSeek wants `reasoning_content` on every assistant message, if only an empty one.
@@ -60,7 +63,8 @@ impl Dialect {
             openai: is("openai"),
             anthropic: host == "api.anthropic.com",
             claude_by_openrouter: is("openrouter") && spec.model().contains("anthropic/"),
-            mistral: is("mistral") || spec.model().to_lowercase().contains("stral"),
+            mistral: (is("mistral") || spec.model().to_lowercase().contains("stral")).into(),
+            refuses_reasoning: false.into(),
             gemini: is("gemini") || host == "generativelanguage.googleapis.com",
             wants_reasoning: is("deepseek").into(),
             bare: false.into(),
@@ -147,12 +151,42 @@ impl Dialect {
         self.unbinding.load(Relaxed).then_some(messages::UNBIND_BETA)
     }
 
-    /// Learns from a refusal. Returns whether a request sent now might avoid it.
+    /// Changes whenever [`Self::encode`] comes to give other bytes for the same message.
+    pub(super) fn edition(&self) -> u8 {
+        u8::from(self.mistral.load(Relaxed)) + u8::from(self.refuses_reasoning.load(Relaxed))
+    }
+
+    /// Learns from a refusal. Returns whether the same messages, sent now, might avoid it. If
+    /// they must be encoded again instead, the [`edition`](Self::edition) says so.
     pub(super) fn adapt(&self, refusal: &str) -> bool {
         let refusal = refusal.to_lowercase();
-        let says = |words| refusal.contains(words);
+        let says = |words: &str| refusal.contains(words);
+        let is_unwanted = [
+            "unsupported",
+            "not supported",
+            "not permitted",
+            "not allowed",
+            "unrecognized",
+            "unknown",
+            "unexpected",
+        ]
+        .into_iter()
+        .any(says);
+        let wants_nine = says("tool")
+            && says("id")
+            && ["length of 9", "{9}", "9 ", "nine"].into_iter().any(says);
+        let relearn = |flag: &AtomicBool| {
+            flag.store(true, Relaxed);
+            false
+        };
         let flag = match self.wire {
             Wire::Chat if says("stream_options") => &self.bare,
+            Wire::Chat if wants_nine || says("role 'user' after role 'tool'") => {
+                return relearn(&self.mistral);
+            }
+            Wire::Chat if says("reasoning") && is_unwanted && !says("reasoning_effort") => {
+                return relearn(&self.refuses_reasoning);
+            }
             Wire::Chat if says("reasoning_content") => &self.wants_reasoning,
             Wire::Messages if says("bound to a different conversation") => &self.unbinding,
             Wire::Messages if says("cache_control") => &self.bare,
@@ -166,7 +200,9 @@ impl Dialect {
     /// A call's id as this server takes it. One from another provider may need replacing.
     fn id<'a>(&self, id: &'a str) -> Cow<'a, str> {
         let fits = match self.wire {
-            _ if self.mistral => id.len() == 9 && id.chars().all(|c| c.is_ascii_alphanumeric()),
+            _ if self.mistral.load(Relaxed) => {
+                id.len() == 9 && id.chars().all(|c| c.is_ascii_alphanumeric())
+            }
             Wire::Chat => !self.openai || id.len() <= 40,
             Wire::Messages => id.chars().all(is_plain),
             Wire::Responses => id.len() <= 64,

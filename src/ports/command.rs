@@ -1,13 +1,14 @@
 //! What can be asked of a tree.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::types::text::headline;
 use crate::types::{
-    Activity, AgentId, AgentKind, Approval, CallId, Entry, Link, Mail, Outcome, Pause, Profile,
-    Seq, SharedProfile, Usage,
+    Activity, AgentId, AgentKind, Approval, CallId, Entry, Link, Mail, Outcome, Pause, Seq,
+    SharedProfile, Usage,
 };
 
 /// The wait before each restart of an activation or a provider that has panicked.
@@ -119,34 +120,33 @@ pub(crate) struct NewChild {
     pub(crate) isolated: bool,
     /// The commit to cut that from.
     pub(crate) base: Option<String>,
+    pub(crate) check_env: BTreeMap<String, String>,
     /// Whether it counts against `limits.max_agents`.
     pub(crate) counted: bool,
 }
 
 impl NewChild {
-    /// A background command or a workflow, with the authority of its `owner`.
-    pub(crate) fn job(
+    /// A one-shot node that the runtime runs itself, in its parent's workspace.
+    pub(crate) fn new(
         kind: AgentKind,
         label: &str,
-        input: String,
-        owner: &Profile,
+        prompt: String,
+        profile: SharedProfile,
         link: Link,
     ) -> Self {
-        let Profile { model, tools, grant, sandbox, cwd, max_depth, .. } = owner.clone();
-        let profile =
-            Profile { model, tools, grant, sandbox, cwd, max_depth, ..Profile::default() };
         Self {
             kind,
             label: headline(label, 80),
             provider: kind.to_string(),
             phase: None,
-            prompt: input,
-            profile: profile.into(),
+            prompt,
+            profile,
             link,
             continuable: false,
             forked: false,
             isolated: false,
             base: None,
+            check_env: BTreeMap::new(),
             counted: false,
         }
     }

@@ -4,8 +4,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{Act, ChildRequest, Scope, Workspace};
-use crate::types::Activity;
-use crate::types::{Entry, Error, ErrorKind, Outcome, Pause, ToolFilter, Usage};
+use crate::types::{Activity, Entry, Error, ErrorKind, Outcome, Pause, ToolFilter, Usage};
 
 /// The most declined requests that one outcome lists.
 const MAX_DECLINED: usize = 50;

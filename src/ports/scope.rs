@@ -89,7 +89,7 @@ impl Scope {
         session: Option<Box<dyn Session>>,
     ) -> Result<Receipt> {
         let kind = if session.is_some() { AgentKind::Command } else { AgentKind::Workflow };
-        let child = NewChild::job(kind, label, input, &self.profile, link);
+        let child = NewChild::new(kind, label, input, self.profile.for_job(), link);
         let command = self.command(Vec::new(), Act::Spawn { call: Some(call), child });
         self.tree.submit(command, session).await
     }

@@ -225,7 +225,9 @@ trait Erased: Send + Sync {
 
 impl<T: Tool> Erased for T {
     fn start<'a>(&'a self, arguments: &str, cx: CallContext<'a>) -> anyhow::Result<Running<'a>> {
-        let args = serde_json::from_str(arguments).or_else(|_| leniently(arguments))?;
+        let args = serde_json::from_str(arguments)
+            .or_else(|_| leniently(arguments))
+            .map_err(|error| anyhow!("Invalid arguments: {error}. Correct them and call again."))?;
         Ok(self.call(args, cx))
     }
 
@@ -238,13 +240,16 @@ impl<T: Tool> Erased for T {
 /// does. An error names the field.
 fn leniently<Args: DeserializeOwned>(arguments: &str) -> anyhow::Result<Args> {
     let mut fields: Map<String, Value> = serde_json::from_str(arguments)?;
-    for value in fields.values_mut().filter(|value| value.is_f64()) {
-        if let Some(whole) = value.as_f64().filter(|number| number.fract() == 0.0) {
-            *value = json!(whole as i64);
+    for value in fields.values_mut() {
+        if let Some(whole) = value
+            .as_f64()
+            .and_then(|number| number.to_string().parse::<i64>().ok())
+            .filter(|_| value.is_f64())
+        {
+            *value = whole.into();
         }
     }
-    serde_path_to_error::deserialize(Value::Object(fields))
-        .map_err(|error| anyhow!("Invalid arguments: {error}. Correct them and call again."))
+    Ok(serde_path_to_error::deserialize(Value::Object(fields))?)
 }
 
 /// Tools that depend on a tree's settings. They are made when the tree is opened, and dropped

@@ -59,7 +59,7 @@ impl Ends {
 }
 
 /// How many of `bytes` come before a last character that is still incomplete.
-pub(crate) fn whole_characters(bytes: &[u8]) -> usize {
+pub(super) fn whole_characters(bytes: &[u8]) -> usize {
     let is_incomplete = |start: &usize| {
         str::from_utf8(&bytes[*start..])
             .is_err_and(|error| error.valid_up_to() == 0 && error.error_len().is_none())

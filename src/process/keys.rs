@@ -2,8 +2,8 @@
 
 use memchr::memmem;
 
-use super::whole_characters;
-use crate::settings::Settings;
+use super::capture::whole_characters;
+use crate::settings::{Secrets, Settings};
 
 /// A name is a secret's if one of its words ends in one of these, as in `PGPASSWORD`.
 const SECRET_ENDINGS: &[&str] =
@@ -25,12 +25,13 @@ pub(crate) struct Keys(Vec<String>);
 impl Keys {
     pub(crate) fn of(settings: &Settings) -> Self {
         let own = settings.environment.0.iter().filter(|(name, _)| holds_key(settings, name));
-        let tables = (settings.providers.values().map(|provider| &provider.env))
-            .chain(settings.mcp.values().flat_map(|server| [&server.env, &server.headers]));
-        let given =
-            tables.flat_map(|table| &table.0).filter(|(name, value)| looks_secret(name, value));
-        // The last word leaves out a scheme, such as `Bearer`.
-        let keys = own.chain(given).filter_map(|(_, value)| value.split_whitespace().next_back());
+        let own = own.map(|(_, value)| value.trim());
+        let providers = settings.providers.values().map(|provider| &provider.env);
+        let variables =
+            providers.chain(settings.mcp.values().map(|server| &server.env)).flat_map(given);
+        // A header's last word leaves out a scheme, such as `Bearer`.
+        let headers = settings.mcp.values().flat_map(|server| given(&server.headers));
+        let keys = own.chain(variables).chain(headers.filter_map(|value| value.rsplit(' ').next()));
         let keys = keys.filter(|key| key.len() >= SHORTEST_KEY);
         Self(keys.map(str::to_owned).collect())
     }
@@ -93,6 +94,14 @@ impl Masker {
     }
 }
 
+/// The keys in a table of the config. Masking spoils ordinary text, so `AUTH_URL` is none.
+fn given(table: &Secrets) -> impl Iterator<Item = &str> {
+    table.0.iter().filter_map(|(name, value)| {
+        let last_word = name.rsplit(['_', '-']).next()?;
+        (looks_secret(last_word, value) && !value.starts_with('/')).then(|| value.trim())
+    })
+}
+
 pub(super) fn holds_key(settings: &Settings, name: &str) -> bool {
     let mut endpoints = settings.endpoints.values();
     let is_url = || settings.environment.get(name).is_some_and(|store| store.contains("://"));
@@ -135,18 +144,17 @@ mod tests {
     #[test]
     fn the_secrets_that_are_configured_for_other_programs_are_keys_too() {
         let mut settings = Settings::default();
-        settings.environment.0.insert("ROOKERY_TOKEN".into(), "server-012345".into());
+        settings.environment.0.insert("PGPASSWORD".into(), "correct horse".into());
         for change in [
             "providers.codex.env.CODEX_API_KEY=codex-0123456",
-            "providers.codex.env.CODEX_HOME=/home/me/.codex",
+            "providers.codex.env.AUTH_MODE=client_secret",
             "mcp.git.env.GITHUB_TOKEN=github-012345",
             "mcp.web.headers.Authorization=Bearer bearer-012345",
         ] {
             settings.set(change).unwrap();
         }
-        let text = "server-012345 codex-0123456 /home/me/.codex github-012345 Bearer bearer-012345";
-        let masked =
-            "************* ************* /home/me/.codex ************* Bearer *************";
+        let text = "correct horse codex-0123456 client_secret github-012345 Bearer bearer-012345";
+        let masked = "************* ************* client_secret ************* Bearer *************";
         assert_eq!(Keys::of(&settings).masked(text.into()), masked);
     }
 }

@@ -16,7 +16,7 @@ use tokio::sync::Mutex;
 
 use super::{Launch, access, blocking, make_private, repository, sandbox, shell};
 use crate::ports::Workspace;
-use crate::types::{AgentId, SandboxMode, Worktree};
+use crate::types::{AgentId, SandboxMode};
 
 const GIT: &str = include_str!("worktree/git.sh");
 const TIMEOUT: Duration = Duration::from_secs(1800);
@@ -35,13 +35,15 @@ pub(crate) async fn head(workspace: &Workspace) -> Option<String> {
     said.lines().next_back().map(Into::into)
 }
 
-/// Ensures that `target` is in a worktree on its owner's branch, which is made unless it exists.
+/// Ensures that `target` is in a worktree on its owner's branch, which starts from `base`, or
+/// else from `source`'s HEAD, unless it exists.
 pub(crate) async fn open(
     source: &Workspace,
     target: &Workspace,
-    Worktree { owner, base, .. }: &Worktree,
+    owner: AgentId,
+    base: Option<&str>,
 ) -> anyhow::Result<()> {
-    let site = Site::new(source, target, *owner)?;
+    let site = Site::new(source, target, owner)?;
     if site.files(|site| Ok(site.is_whole())).await? {
         return Ok(());
     }
@@ -52,7 +54,7 @@ pub(crate) async fn open(
         site.files(Site::unregister).await?;
         site.files(|site| Ok(fs::create_dir(&site.folder)?)).await?;
         let add = git(source, ["add".as_ref(), site.branch.as_ref(), site.folder.as_os_str()]);
-        run(source, add.args([base.as_deref().unwrap_or("HEAD")]).writable(&site.folder)).await?;
+        run(source, add.args([base.unwrap_or("HEAD")]).writable(&site.folder)).await?;
         drop(registry);
         run(source, site.git(source, ["fill"])).await?;
         // Git has no empty or untracked folders to check out.
@@ -244,6 +246,7 @@ impl Site {
         let (data, Self { owner, branch, .. }) = (self.data()?, self);
         let locks = [
             format!("refs/heads/{branch}.lock"),
+            format!("refs/starts/{branch}.lock"),
             format!("worktrees/{owner}/index.lock"),
             format!("worktrees/{owner}/HEAD.lock"),
         ];

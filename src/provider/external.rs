@@ -47,9 +47,8 @@ trait Product: Sync {
 
     fn capabilities(&self, provider: &External) -> Capabilities;
 
-    /// Where it keeps its login: the variable that moves its folder, that folder's usual place
-    /// under the home folder, and the file.
-    fn login(&self) -> Option<[&'static str; 3]> {
+    /// The file that holds its login.
+    fn login(&self, _provider: &External, _settings: &Settings) -> Option<PathBuf> {
         None
     }
 
@@ -156,10 +155,7 @@ impl External {
 
     /// Whether the product is here and has a login in a file. Blocks.
     pub(super) fn has_login(&self, settings: &Settings) -> bool {
-        let file = |[variable, usual, file]: [&str; 3]| {
-            Some(self.folder(settings, variable, usual)?.join(file))
-        };
-        self.product().login().and_then(file).is_some_and(|file| file.exists())
+        self.product().login(self, settings).is_some_and(|file| file.exists())
             && !self.is_missing(settings)
     }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 
+use super::workflow::vetted;
 use super::{Runtime, Sent};
 use crate::agent::Services;
 use crate::ports::{ChildRequest, Command, NewChild, Order, Session};
@@ -72,14 +73,10 @@ impl Runtime {
         cancel: &CancellationToken,
     ) -> Result<Run> {
         let workflow = workflow.into();
-        let (_, _, profile) = self.authority(parent).await?;
-        let child = NewChild::job(
-            AgentKind::Workflow,
-            &workflow.name,
-            workflow.encode()?,
-            &profile,
-            Link::Host,
-        );
+        let (services, _, profile) = self.authority(parent).await?;
+        let (tree, name) = (&services.context, workflow.name.clone());
+        let input = vetted(workflow, &tree.settings, tree.workspace.clone()).await?;
+        let child = NewChild::new(AgentKind::Workflow, &name, input, profile.for_job(), Link::Host);
         if cancel.is_cancelled() {
             return Err(cancelled());
         }

@@ -59,8 +59,11 @@ impl Runtime {
                     let request =
                         ChildRequest { provider: Some(name.clone()), ..ChildRequest::new("trial") };
                     let trial = try_child(&services, ToolFilter::default(), request).await;
-                    findings
-                        .push(Finding::new(name, trial.map(|()| "its settings are usable".into())));
+                    // A product that merely is on this machine need not suit these settings.
+                    let is_wanted = self.settings().providers.contains_key(&name);
+                    let finding =
+                        Finding::new(name, trial.map(|()| "its settings are usable".into()));
+                    findings.push(Finding { ok: finding.ok || !is_wanted, ..finding });
                 }
             }
             Err(error) => findings.push(Finding::new("tools", Err(error))),

@@ -7,11 +7,10 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::Finish;
-use super::Runtime;
+use super::{Finish, Runtime};
 use crate::model;
 use crate::ports::NewChild;
-use crate::process::blocking;
+use crate::process::{Keys, blocking};
 use crate::provider::SPAWN;
 use crate::settings::Settings;
 use crate::store::{NewTree, check_key};
@@ -55,19 +54,11 @@ impl TreeRequest {
         let (tools, sandbox) = (tools.unwrap_or_default(), SandboxMode::FullAccess);
         let profile =
             Profile { persona, grant: tools.clone(), tools, schema, sandbox, ..Profile::default() };
-        NewChild {
-            kind,
-            label: headline(text.unwrap_or_default(), 80),
-            provider: if kind == AgentKind::Agent { SPAWN.to_owned() } else { kind.to_string() },
-            phase: None,
-            prompt: task,
-            profile: profile.into(),
-            link: Link::Host,
-            continuable: kind == AgentKind::Agent,
-            forked: false,
-            isolated: false,
-            base: None,
-            counted: false,
+        let label = headline(text.unwrap_or_default(), 80);
+        let root = NewChild::new(kind, &label, task, profile.into(), Link::Host);
+        match kind {
+            AgentKind::Agent => NewChild { provider: SPAWN.into(), continuable: true, ..root },
+            _ => root,
         }
     }
 }
@@ -129,7 +120,8 @@ impl Runtime {
         settings.validate()?;
         let folder = request.workspace.take().unwrap_or_else(|| self.workspace.to_path_buf());
         let room = window_bytes(model::window(&settings, None)) / 8;
-        let survey = blocking(move || survey(&folder, room.min(MAX_INSTRUCTION_BYTES)));
+        let keys = Keys::of(&settings);
+        let survey = blocking(move || survey(&folder, room.min(MAX_INSTRUCTION_BYTES), &keys));
         let (workspace, instructions) = survey.await?;
         if settings.sandbox.mode.is_none()
             && self.usual_sandbox(&workspace) == SandboxMode::ReadOnly
@@ -163,7 +155,7 @@ impl Runtime {
 }
 
 /// A workspace's real path, and its instructions for agents in at most `cap` bytes.
-fn survey(folder: &Path, cap: usize) -> Result<(PathBuf, String)> {
+fn survey(folder: &Path, cap: usize, keys: &Keys) -> Result<(PathBuf, String)> {
     let refuse = |cause: &dyn std::fmt::Display| {
         Error::invalid(format!("workspace {}: {cause}", folder.display()))
     };
@@ -180,7 +172,7 @@ fn survey(folder: &Path, cap: usize) -> Result<(PathBuf, String)> {
     let mut bytes = Vec::new();
     let read = File::open(&file).and_then(|file| file.take(16 << 20).read_to_end(&mut bytes));
     read.map_err(|error| refuse(&error))?;
-    let text = String::from_utf8_lossy(&bytes).replace("\r\n", "\n");
+    let text = keys.masked(String::from_utf8_lossy(&bytes).replace("\r\n", "\n"));
     let rest = format!("read {} for the rest", file.display());
     let instructions = clip(text.trim_start_matches('\u{feff}').trim(), cap, &rest).into_owned();
     Ok((workspace, instructions))

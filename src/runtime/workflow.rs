@@ -1,5 +1,7 @@
 //! Workflows as the roots of trees.
 
+use std::path::PathBuf;
+
 use super::{Runtime, TreeRequest};
 use crate::agent::AnswerSchema;
 use crate::ports::LogQuery;
@@ -58,32 +60,9 @@ impl Runtime {
             let services = self.forest.rehearse(settings.clone(), folder.clone()).await?;
             try_child(&services, tools.clone().unwrap_or_default(), first).await?;
         }
-        let most = settings.limits.max_agents;
-        if workflow.max_total_agents.is_some_and(|own| own > most) {
-            let message =
-                format!("maxTotalAgents can only lower limits.max_agents, which is {most}");
-            return Err(Error::invalid(message));
-        }
         let label = request.label.or_else(|| Some(workflow.name.clone()));
-        let task = blocking(move || {
-            let needs_git = match &workflow.program {
-                Program::Script { .. } => false,
-                Program::Ralph(ralph) => ralph.commit,
-                Program::Map(map) => {
-                    map.schema.as_ref().map(AnswerSchema::new).transpose()?;
-                    map.vet_check()?;
-                    map.isolated
-                }
-            };
-            let folder = folder.canonicalize().unwrap_or(folder);
-            if needs_git && repository::top(&folder).is_none() {
-                let message = "commits and worktrees need a git repository; run `git init` in";
-                return Err(Error::invalid(format!("{message} {}", folder.display())));
-            }
-            workflow.encode()
-        });
-        self.plant(AgentKind::Workflow, TreeRequest { task: task.await?, label, tools, ..request })
-            .await
+        let task = vetted(workflow, settings, folder).await?;
+        self.plant(AgentKind::Workflow, TreeRequest { task, label, tools, ..request }).await
     }
 
     /// As [`Runtime::resume`], but takes up `revision` and any edit to the script's file. Either
@@ -132,4 +111,35 @@ impl Runtime {
         let from = self.forest.store.node(tree.root()).await?.state.turn_from;
         Workflow::first_in(self.entries(LogQuery::at(tree.root(), from))).await
     }
+}
+
+/// The message that starts `workflow` in `folder`, unless it is sure to fail there.
+pub(super) async fn vetted(
+    workflow: Workflow,
+    settings: &Settings,
+    folder: PathBuf,
+) -> Result<String> {
+    let most = settings.limits.max_agents;
+    if workflow.max_total_agents.is_some_and(|own| own > most) {
+        let message = format!("maxTotalAgents can only lower limits.max_agents, which is {most}");
+        return Err(Error::invalid(message));
+    }
+    blocking(move || {
+        let needs_git = match &workflow.program {
+            Program::Script { .. } => false,
+            Program::Ralph(ralph) => ralph.commit,
+            Program::Map(map) => {
+                map.schema.as_ref().map(AnswerSchema::new).transpose()?;
+                map.vet_check()?;
+                map.isolated
+            }
+        };
+        let folder = folder.canonicalize().unwrap_or(folder);
+        if needs_git && repository::top(&folder).is_none() {
+            let message = "commits and worktrees need a git repository; run `git init` in";
+            return Err(Error::invalid(format!("{message} {}", folder.display())));
+        }
+        workflow.encode()
+    })
+    .await
 }

@@ -1,14 +1,16 @@
 //! From a request to a child that is ready to be published. Authority only narrows here.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::authority::{bounded, known_tools};
 use crate::agent::{Services, start_request};
 use crate::ports::{
-    ChildRequest, NewChild, Plan, ProviderInfo, Session, StartError, Workspace, unsupported,
+    ChildRequest, NewChild, Plan, ProviderInfo, Session, StartError, StartRequest, Workspace,
+    unsupported,
 };
 use crate::process::worktree;
-use crate::provider::SPAWN;
+use crate::provider::{Registered, SPAWN};
 use crate::types::text::{headline, suggestion};
 use crate::types::{
     AgentKind, Descriptor, Error, Link, Profile, Result, SandboxMode, SharedProfile, ToolFilter,
@@ -35,36 +37,24 @@ pub(crate) async fn prepare(
     mut request: ChildRequest,
     continuable: bool,
 ) -> Result<Prepared, StartError> {
-    let name = request.provider.as_deref().unwrap_or(SPAWN);
-    let provider = services.providers.get(name, &services.context.settings)?;
-    admit(services, &provider.info, parent, &mut request, continuable)?;
-    let profile = profile(services, &provider.info, parent, &mut request).await?;
-    services.check_schema(&profile)?;
-
-    let label = headline(request.label.as_deref().unwrap_or(&request.prompt), LABEL_CHARS);
-    let worktree = parent.descriptor.worktree_owner();
-    let start = start_request(&services.context, &label, worktree, &profile, continuable, None);
+    let (provider, profile, start) = offer(services, parent, &mut request, continuable).await?;
     let plan = provider.prepare(start.clone()).await?;
     // A continuable child opens a session for each turn, and an isolated one has no folder yet.
     let opens_now = plan == Plan::External && !continuable && !request.isolated;
     let session = if opens_now { Some(provider.open(start.clone()).await?) } else { None };
-    let base = match request.isolated {
-        true => Box::pin(worktree::head(&start.workspace)).await,
-        false => None,
-    };
+    let base =
+        if request.isolated { Box::pin(worktree::head(&start.workspace)).await } else { None };
+    let kind = if plan == Plan::External { AgentKind::External } else { AgentKind::Agent };
     let child = NewChild {
-        kind: if plan == Plan::External { AgentKind::External } else { AgentKind::Agent },
-        label,
         provider: provider.info.name.clone(),
         phase: request.phase,
-        prompt: request.prompt,
-        profile,
-        link: Link::Notice,
         continuable,
         forked: plan == Plan::Forked,
         isolated: request.isolated,
         base,
+        check_env: request.check_env,
         counted: true,
+        ..NewChild::new(kind, &start.label, request.prompt, profile, Link::Notice)
     };
     Ok((child, session))
 }
@@ -73,14 +63,31 @@ pub(crate) async fn prepare(
 pub(crate) async fn try_child(
     services: &Services,
     tools: ToolFilter,
-    request: ChildRequest,
+    mut request: ChildRequest,
 ) -> Result<()> {
     let root = Profile { grant: tools, sandbox: SandboxMode::FullAccess, ..Profile::default() };
     let profile = bounded(&root.into(), TreeId::random().root(), &services.context.settings);
     let parent = Parent { descriptor: &Descriptor::default(), profile: &profile };
-    // An isolated child's session is not opened before it is published.
-    prepare(services, parent, ChildRequest { isolated: true, ..request }, false).await?;
-    Ok(())
+    let (provider, _, start) = offer(services, parent, &mut request, false).await?;
+    Ok(provider.prepare(start).await.map(drop)?)
+}
+
+/// The provider that `request` names, the child's profile, and what the provider is to be asked.
+async fn offer(
+    services: &Services,
+    parent: Parent<'_>,
+    request: &mut ChildRequest,
+    continuable: bool,
+) -> Result<(Registered, SharedProfile, Arc<StartRequest>)> {
+    let name = request.provider.as_deref().unwrap_or(SPAWN);
+    let provider = services.providers.get(name, &services.context.settings)?;
+    admit(services, &provider.info, parent, request, continuable)?;
+    let profile = profile(services, &provider.info, parent, request).await?;
+    services.check_schema(&profile)?;
+    let label = headline(request.label.as_deref().unwrap_or(&request.prompt), LABEL_CHARS);
+    let worktree = parent.descriptor.worktree_owner();
+    let start = start_request(&services.context, &label, worktree, &profile, continuable, None);
+    Ok((provider, profile, start))
 }
 
 /// Completes `request`, and refuses it if `provider` cannot honour all of it.
@@ -142,7 +149,7 @@ async fn profile(
         cwd,
         max_depth: request.max_depth.into_iter().chain(above.max_depth).min(),
         check: request.check.take(),
-        check_env: std::mem::take(&mut request.check_env),
+
         timeout_s: request.timeout_s,
     }))
 }

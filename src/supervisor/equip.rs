@@ -9,12 +9,10 @@ use tokio_util::sync::CancellationToken;
 use super::Forest;
 use crate::agent::Services;
 use crate::ports::{Meter, TreeContext};
-use crate::process::blocking;
-use crate::process::repository;
+use crate::process::{blocking, repository};
 use crate::settings::Settings;
 use crate::tool::definition;
-use crate::types::Setup;
-use crate::types::{Result, TreeId, Usage};
+use crate::types::{Result, Setup, TreeId, Usage};
 
 impl Forest {
     /// What the agents of `tree` share, whether or not it is open.

@@ -14,8 +14,7 @@ use crate::ports::{
     Act, AgentQuery, ChildRequest, Command, Log, LogQuery, NewChild, Receipt, Scope, Session,
     StartError, Terms, TreeContext, TreePort,
 };
-use crate::types::{AgentId, AgentInfo, Error, ErrorKind, Outcome, Result};
-use crate::types::{AgentKind, Link};
+use crate::types::{AgentId, AgentInfo, AgentKind, Error, ErrorKind, Link, Outcome, Result};
 
 pub(super) struct Handle {
     forest: Arc<Forest>,

@@ -22,7 +22,7 @@ impl Toolset for AgentTools {
     async fn tools(&self, tree: &TreeContext, providers: &[ProviderInfo]) -> Result<Vec<AnyTool>> {
         let mut tools = delegate::tools(tree, providers)?;
         tools.extend([SendMessage.into(), InterruptAgent.into(), ListAgents.into()]);
-        tools.extend([job::List.into(), job::Read.into(), job::Kill.into()]);
+        tools.extend([job::List.into(), job::Read::default().into(), job::Kill.into()]);
         Ok(tools)
     }
 }

@@ -144,6 +144,10 @@ fn names(front: &FrontMatter, key: &str) -> anyhow::Result<Option<BTreeSet<Strin
         Some(other) => other.as_str().map(str::to_owned),
     };
     let list = list.with_context(|| format!("`{key}` must be a list of tool names"))?;
+    // Claude Code's list of agents words it so.
+    if list.trim().eq_ignore_ascii_case("all tools") {
+        return Ok(None);
+    }
     // `Bash(git log:*)` names the tool `Bash`.
     let outside = list.split(')').map(|part| part.split('(').next().unwrap_or_default());
     let mut names = BTreeSet::new();

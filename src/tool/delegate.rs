@@ -8,13 +8,14 @@ use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::model;
 use crate::ports::{
-    AnyTool, CallContext, ChildRequest, ProviderInfo, Terms, Tool, ToolOutput, ToolSpec,
-    TreeContext,
+    AnyTool, CallContext, ChildRequest, Definition, ProviderInfo, Terms, Tool, ToolOutput,
+    ToolSpec, TreeContext,
 };
 use crate::provider::{FORK, SPAWN, canonical};
 use crate::settings::{Delegation, DelegationMode};
-use crate::types::text::headline;
+use crate::types::text::{headline, window_bytes};
 use crate::types::{Error, Link, Result, ToolFilter};
 
 const FRESH: &str = "Start a child agent on a task. It sees nothing of this conversation, so put \
@@ -126,11 +127,14 @@ fn parameters(provider: &ProviderInfo, tree: &TreeContext, models: &[String]) ->
         }
         if provider.capabilities.persona && !tree.definitions.is_empty() {
             let names: Vec<_> = tree.definitions.iter().map(|agent| &agent.name).collect();
-            let lines: String = (tree.definitions.iter())
-                .map(|agent| format!("\n{}: {}", agent.name, headline(&agent.description, 240)))
-                .collect();
+            // The user may have many, and every request pays for them.
+            let room = window_bytes(model::window(&tree.settings, None)) / 16 / names.len();
+            let line = |it: &Definition| {
+                format!("\n{}: {}", it.name, headline(&it.description, room.min(240)))
+            };
+            let lines: String = tree.definitions.iter().filter(|_| room >= 40).map(line).collect();
             properties["agent"] = json!({
-                "type": "string", "enum": names, "description": format!("A specialist:{lines}"),
+                "type": "string", "enum": names, "description": format!("A specialist{lines}"),
             });
         }
     }

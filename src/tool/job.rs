@@ -1,21 +1,27 @@
 //! `job_list`, `job_output` and `job_kill`. Commands, terminal sends, workflows and subagents
 //! are all children in the tree, so one interface serves them, before and after a restart.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use anyhow::ensure;
 use async_trait::async_trait;
 use futures::TryStreamExt;
+use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::control::{Report, ReportArgs, page};
-use crate::ports::{Act, AgentScope, CallContext, Effect, LogQuery, Tool, ToolOutput, ToolSpec};
+use crate::ports::{
+    Act, AgentScope, CallContext, Effect, Log, LogQuery, Tool, ToolOutput, ToolSpec,
+};
 use crate::types::text::{clip, envelope};
 use crate::types::{AgentId, AgentInfo, AgentKind, AgentStatus, Entry, StopReason};
 
 const DEFAULT_WAIT_MS: u64 = 30_000;
 const MAX_WAIT_MS: u64 = 600_000;
+/// How long a kill waits for its job to end.
+const DYING: Duration = Duration::from_secs(3);
 
 fn status(job: &AgentInfo) -> &'static str {
     match (job.status, job.stop_reason.unwrap_or_default()) {
@@ -51,7 +57,9 @@ impl Tool for List {
     }
 }
 
-pub(super) struct Read;
+/// It knows how far each owner has read each of its commands.
+#[derive(Default)]
+pub(super) struct Read(Mutex<HashMap<AgentId, HashMap<AgentId, usize>>>);
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct ReadArgs {
@@ -69,7 +77,7 @@ impl Tool for Read {
     type Args = ReadArgs;
 
     fn spec(&self) -> ToolSpec {
-        let description = "Read a job's output, or all of a subagent's reports and answers.";
+        let description = "Read a job's new output, or all of a subagent's reports and answers.";
         ToolSpec::new::<ReadArgs>("job_output", description).effect(Effect::ReadOnly).exclusive()
     }
 
@@ -84,51 +92,59 @@ impl Tool for Read {
             job = tree.agent(id).await?.0;
         }
 
-        let (mut output, mut ending) = (String::new(), String::new());
-        let mut log = tree.log(LogQuery::agent(id));
-        while let Some(logged) = log.try_next().await? {
-            match logged.entry {
-                Entry::Output { text } => output += &text,
-                Entry::Note { text } => output += &format!("{text}\n"),
-                Entry::Reply { reply, .. } => {
-                    let reports = reply.calls().filter(|call| call.name == Report::NAME);
-                    let reports =
-                        reports.filter_map(|call| serde_json::from_str(&call.arguments).ok());
-                    output.extend(
-                        reports.map(|ReportArgs { output }| format!("[report]\n{output}\n")),
-                    );
-                }
-                // A command's answer is its exit status and a copy of the end of its output.
-                Entry::TurnEnded(outcome) if job.kind == AgentKind::Command => {
-                    let exit = outcome.text.lines().next().unwrap_or_default();
-                    ending = format!(": {}", outcome.error.as_deref().unwrap_or(exit));
-                }
-                Entry::TurnEnded(outcome) => {
-                    let cause =
-                        outcome.error.iter().map(|cause| format!(": {cause}")).collect::<String>();
-                    output += &format!("[{}{cause}]\n{}\n", outcome.stop_reason, outcome.answer());
-                }
-                _ => {}
-            }
-        }
+        let (output, ending) = transcribe(&job, tree.log(LogQuery::agent(id))).await?;
 
+        let mut cursors = self.0.lock();
+        let cursor = cursors.entry(cx.agent()).or_default().entry(id).or_default();
+        let from = output.floor_char_boundary(args.offset.unwrap_or(*cursor));
         let cap = cx.output_cap.saturating_sub(200).max(200);
-        let (shown, next) = match args.offset {
-            None => {
-                let rest =
-                    format!("read on with offset {}", output.floor_char_boundary(cap * 2 / 3));
-                (clip(&output, cap, &rest), output.len())
-            }
-            Some(offset) => {
-                let from = output.floor_char_boundary(offset);
-                let to = output.floor_char_boundary(from + cap);
-                (output[from..to].into(), to)
-            }
+        let (shown, next) = if args.offset.is_some() {
+            let to = output.floor_char_boundary(from + cap);
+            (output[from..to].into(), to)
+        } else {
+            let rest =
+                format!("read on with offset {}", output.floor_char_boundary(from + cap * 2 / 3));
+            (clip(&output[from..], cap, &rest), output.len())
         };
+        if job.kind == AgentKind::Command {
+            *cursor = next.max(*cursor);
+        }
         let (name, size) = (job.name(), output.len());
         let shown = envelope("output", &format!(r#" from="{name}""#), shown.trim_end());
         Ok(format!("{shown}\n[{}{ending}; {size} bytes, next offset {next}]", status(&job)).into())
     }
+
+    fn release(&self, agent: AgentId) {
+        self.0.lock().remove(&agent);
+    }
+}
+
+/// All that `job` has said and, for a command, how it ended.
+async fn transcribe(job: &AgentInfo, mut log: Log) -> anyhow::Result<(String, String)> {
+    let (mut output, mut ending) = (String::new(), String::new());
+    while let Some(logged) = log.try_next().await? {
+        match logged.entry {
+            Entry::Output { text } => output += &text,
+            Entry::Note { text } => output += &format!("{text}\n"),
+            Entry::Reply { reply, .. } => {
+                let reports = reply.calls().filter(|call| call.name == Report::NAME);
+                let reports = reports.filter_map(|call| serde_json::from_str(&call.arguments).ok());
+                output.extend(reports.map(|ReportArgs { output }| format!("[report]\n{output}\n")));
+            }
+            // A command's answer is its exit status and a copy of the end of its output.
+            Entry::TurnEnded(outcome) if job.kind == AgentKind::Command => {
+                let exit = outcome.text.lines().next().unwrap_or_default();
+                ending = format!(": {}", outcome.error.as_deref().unwrap_or(exit));
+            }
+            Entry::TurnEnded(outcome) => {
+                let cause: String =
+                    outcome.error.iter().map(|cause| format!(": {cause}")).collect();
+                output += &format!("[{}{cause}]\n{}\n", outcome.stop_reason, outcome.answer());
+            }
+            _ => {}
+        }
+    }
+    Ok((output, ending))
 }
 
 pub(super) struct Kill;
@@ -149,6 +165,9 @@ impl Tool for Kill {
     }
 
     async fn call(&self, args: KillArgs, cx: CallContext<'_>) -> anyhow::Result<ToolOutput> {
-        cx.act(Act::Kill { call: cx.call, target: args.job_id }).await
+        let killed = cx.act(Act::Kill { call: cx.call, target: args.job_id }).await?;
+        // The agent's next call should find its port free and its status final.
+        tokio::time::timeout(DYING, cx.scope.tree.ended(args.job_id)).await.ok();
+        Ok(killed)
     }
 }

@@ -1,5 +1,7 @@
 //! Cutting work short, and taking it up again: interrupts, kills, stops and retries.
 
+use std::collections::BTreeSet;
+
 use super::schedule::Need;
 use super::{Dirt, Effect, Tree, wording};
 use crate::types::{
@@ -66,15 +68,21 @@ impl Tree {
     pub(super) fn end_lingering(&mut self, id: AgentId, turns: u32) {
         let still = |live: &&super::Live| live.lingering && live.node.state.turns == turns;
         let Some(live) = self.nodes.get(&id).filter(still) else { return };
-        let is_command = |child: &AgentId| self.node(*child).descriptor.kind == AgentKind::Command;
         let reason = wording::lingered(self.linger(id).as_secs_f64());
-        for command in live.children.iter().copied().filter(is_command).collect::<Vec<_>>() {
-            self.halt(command, Halt::Killed, &reason);
+        self.kill_commands(live.children.clone(), &reason);
+    }
+
+    /// Kills the background commands among `nodes`.
+    pub(super) fn kill_commands(&mut self, nodes: BTreeSet<AgentId>, reason: &str) {
+        for id in nodes {
+            if self.node(id).descriptor.kind == AgentKind::Command {
+                self.halt(id, Halt::Killed, reason);
+            }
         }
     }
 
-    /// Lifts a pause, and gives a failed root its parked messages or another turn. A workflow gets one, with `input`,
-    /// whenever there is an `input`.
+    /// Lifts a pause, and gives a failed root its parked messages or another turn. A workflow gets
+    /// one whenever there is an `input`.
     pub(super) fn resume(&mut self, input: Option<String>) -> Result<()> {
         if self.is_draining() {
             return Err(Error::new(ErrorKind::Draining, format!("{} is pausing", self.id)));

@@ -87,7 +87,7 @@ impl Tree {
             self.set_status(status, None);
             return None;
         };
-        let untold = !node.state.told;
+        let untold = !node.state.told && halt != Some(Halt::Discarded);
         self.log(id, Entry::Ended { stop_reason });
         if untold {
             self.tell(parent, id);

@@ -9,7 +9,7 @@ use super::{Dirt, Effect, Gate, Live, Tree};
 use crate::model;
 use crate::ports::{Command, RESTART_BACKOFF, Seat};
 use crate::types::{
-    Activity, AgentId, AgentKind, AgentStatus, Descriptor, Mail, SharedProfile, State,
+    Activity, AgentId, AgentKind, AgentStatus, Descriptor, Mail, SharedProfile, State, StopReason,
 };
 
 /// Activations that may want the model for each slot of an endpoint: one asking, and one that
@@ -67,13 +67,25 @@ pub(super) enum Need {
 }
 
 impl Live {
+    fn has_message(&self) -> bool {
+        !self.node.state.parked && self.node.inbox.messages() > 0
+    }
+
+    /// A one-shot agent has one answer. If it has failed to give that, news must not wake it, or
+    /// whatever it said to the news would pass for the answer.
+    pub(super) fn has_failed_for_good(&self) -> bool {
+        let has_failed = self.node.state.stop_reason.is_some_and(|it| it != StopReason::Completed);
+        has_failed && !self.node.descriptor.continuable && !self.has_message()
+    }
+
     pub(super) fn need(&self) -> Need {
         let (state, inbox) = (&self.node.state, &self.node.inbox);
         let alone = self.children.is_empty();
-        let has_message = !state.parked && inbox.messages() > 0;
+        let has_message = self.has_message();
         let has_work = match self.node.descriptor.kind {
             // A new attempt must not adopt children that are being cancelled.
             AgentKind::Workflow => has_message && (alone || state.hands_over),
+            _ if self.has_failed_for_good() => false,
             _ => has_message || inbox.wake_owed() || (alone && inbox.has_notice()),
         };
         match &state.turn {

@@ -161,6 +161,7 @@ impl World {
             continuable,
             forked: is_agent && self.rng.u32(..5) == 0,
             base: None,
+            check_env: <_>::default(),
             isolated: is_agent && self.rng.u32(..6) == 0,
             counted: is_agent,
         }

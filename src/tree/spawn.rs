@@ -50,6 +50,7 @@ impl Tree {
             depth,
             seed,
             forked: child.forked,
+            check_env: std::mem::take(&mut child.check_env),
             worktree,
             ..Descriptor::default()
         };

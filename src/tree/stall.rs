@@ -34,6 +34,8 @@ impl Tree {
         if since == self.motion() && self.patience().is_some() {
             let message = wording::awaiting_approvals(self.stall.asking.len());
             self.drain(Some(Pause::new(PauseCause::Approval, message)));
+            // They have had their time, and the tree must be free for the operator's answer.
+            self.kill_commands(self.active.iter().copied().collect(), wording::PAUSED_FOR_APPROVAL);
         }
     }
 

@@ -86,8 +86,14 @@ impl Tree {
             }
             Act::Kill { call, target } => {
                 self.require_parent(id, target)?;
-                let text = wording::killing(self.node(target).state.status);
-                self.halt(target, Halt::Killed, &format!("killed by {id}"));
+                let Node { descriptor, state, .. } = self.node(target);
+                let halt = if descriptor.kind == AgentKind::Command {
+                    Halt::Discarded
+                } else {
+                    Halt::Killed
+                };
+                let text = wording::killing(state.status, halt);
+                self.halt(target, halt, &format!("killed by {id}"));
                 return Ok(self.answer(id, call, text));
             }
             Act::Report { call, text } => {
@@ -221,14 +227,14 @@ impl Tree {
         let end = self.log(id, Entry::TurnEnded(outcome.clone()));
         let state = &mut self.touch(id, Dirt::State).state;
         state.closed = Some((state.context_from, end));
-        let has_failed = !outcome.is_completed();
+
         self.conclude(id, outcome, turn.asked);
 
         // No one is left to read what the turn's foreground children would say, unless a
         // workflow's next attempt is waiting to adopt them.
         let Node { descriptor, state, inbox, .. } = &mut self.live_mut(id).node;
         let is_workflow = descriptor.kind == AgentKind::Workflow;
-        let is_one_shot = descriptor.kind == AgentKind::Agent && !descriptor.continuable;
+
         state.hands_over = is_workflow && !state.parked && inbox.messages() > 0;
         if turn.awaiting > 0 || (is_workflow && !state.hands_over) {
             for child in self.nodes[&id].children.clone() {
@@ -239,10 +245,9 @@ impl Tree {
                 }
             }
         }
-        // A one-shot agent has one answer, and a turn that news began must not pass for it.
-        if is_one_shot && has_failed {
-            self.touch(id, Dirt::State).state.halt.get_or_insert(Halt::Killed);
-            self.dismiss(id);
+        let live = &self.nodes[&id];
+        if live.has_failed_for_good() {
+            self.kill_commands(live.children.clone(), wording::NO_LONGER_AWAITED);
         }
     }
 }

@@ -1,11 +1,12 @@
 //! What the tree says to models and to the operator.
 
 use crate::types::text::envelope;
-use crate::types::{AgentId, AgentKind, AgentStatus, Descriptor, Node, Outcome, StopReason};
+use crate::types::{AgentId, AgentKind, AgentStatus, Descriptor, Halt, Node, Outcome, StopReason};
 
 pub(super) const INTERRUPTED_BY_OPERATOR: &str = "interrupted by the operator";
 pub(super) const STOPPED: &str = "stopped by the operator";
 pub(super) const NO_LONGER_AWAITED: &str = "cancelled, because the turn that waited for it ended";
+pub(super) const PAUSED_FOR_APPROVAL: &str = "killed, because the tree paused for an approval";
 pub(super) const REPLACED: &str = "replaced by a new attempt";
 pub(super) const REPORTED: &str = "Reported to your parent.";
 
@@ -31,9 +32,10 @@ pub(super) fn interrupting(target: AgentId, status: AgentStatus) -> String {
     }
 }
 
-pub(super) fn killing(status: AgentStatus) -> String {
+pub(super) fn killing(status: AgentStatus, halt: Halt) -> String {
     match status {
         AgentStatus::Ready => "It had already ended.".into(),
+        _ if halt == Halt::Discarded => "Killed.".into(),
         _ => "Killed. You will be told when it has ended.".into(),
     }
 }

@@ -1,5 +1,6 @@
 //! What a tree keeps about each of its agents.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -45,6 +46,9 @@ pub(crate) struct Descriptor {
     pub(crate) seed: Vec<Span>,
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) worktree: Option<Worktree>,
+    /// Variables for its check. They would keep siblings from sharing a profile.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) check_env: BTreeMap<String, String>,
     pub(crate) created_at: Timestamp,
 }
 
@@ -185,6 +189,8 @@ pub(crate) struct Turn {
 pub(crate) enum Halt {
     /// An ancestor cancelled it. Its parent's next message lifts this.
     Killed,
+    /// Its owner killed this command, and so needs no notice of its end.
+    Discarded,
     /// The operator stopped it. Only the operator's next message lifts this.
     Stopped,
 }

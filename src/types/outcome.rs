@@ -14,6 +14,7 @@ pub enum StopReason {
     /// The model ran out of output or context.
     MaxTokens,
     /// It was interrupted, cancelled or stopped.
+    #[serde(alias = "cancelled")]
     Aborted,
     /// The model, or a hook, declined.
     Refusal,

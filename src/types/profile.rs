@@ -1,4 +1,4 @@
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -98,10 +98,16 @@ pub(crate) struct Profile {
     pub(crate) max_depth: Option<u32>,
     /// A command that must exit 0 before an answer counts.
     pub(crate) check: Option<String>,
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub(crate) check_env: BTreeMap<String, String>,
     /// How long a turn may work.
     pub(crate) timeout_s: Option<u64>,
+}
+
+impl Profile {
+    /// The profile of this agent's background commands and workflows: its authority, and no more.
+    pub(crate) fn for_job(&self) -> SharedProfile {
+        let Self { model, tools, grant, sandbox, cwd, max_depth, .. } = self.clone();
+        Self { model, tools, grant, sandbox, cwd, max_depth, ..Self::default() }.into()
+    }
 }
 
 /// A [`Profile`] and its hash, under which it is stored once.

@@ -6,15 +6,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::file::{in_file, lasting, read_text};
-use super::{Map, Ralph};
-use super::{meta, vm};
-use crate::ports::ChildRequest;
-use crate::ports::{Log, first_turn};
+use super::{Map, Ralph, meta, vm};
+use crate::ports::{ChildRequest, Log, first_turn};
 use crate::process::blocking;
-use crate::types::Mail;
-use crate::types::ToolFilter;
 use crate::types::text::headline;
-use crate::types::{AgentId, Error, Result};
+use crate::types::{AgentId, Error, Mail, Result, ToolFilter};
 
 /// Something to run: a script, or a [`Ralph`] or a [`Map`] turned `into` one.
 ///

@@ -1,12 +1,13 @@
 //! A map's input. `map.js` runs its rows.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::rows::{self, Rows};
-use super::template::{ITEM, Template};
+use super::template::{ITEM, Template, find};
 use crate::types::{Error, Result, Seq};
 
 use super::file::{in_file, read_text};
@@ -96,15 +97,21 @@ impl Map {
         Ok(())
     }
 
-    /// Refuses a check that is written as though rows were filled into it.
+    /// Refuses a check that would not get the cells that it means.
     pub(crate) fn vet_check(&self) -> Result<()> {
-        let check = self.check.as_deref().unwrap_or_default().replace("${", "$");
-        let mut names = self.rows.columns().iter().map(String::as_str).chain([ITEM]);
-        names.find(|name| check.contains(&format!("{{{name}}}"))).map_or(Ok(()), |name| {
-            let variable = rows::variable(name);
-            Err(Error::invalid(format!(
-                "a check is not filled in: for {{{name}}}, write \"${variable}\""
-            )))
+        let Some(check) = &self.check else { return Ok(()) };
+        let names = || self.rows.columns().iter().map(String::as_str);
+        // Braces in single quotes are a program's own, as in `jq '{name}'`.
+        let shell =
+            Template::from(check.split('\'').step_by(2).collect::<String>().replace("${", "$"));
+        if let Some(name) = shell.braced().find_map(|name| find(name, names().chain([ITEM]))) {
+            let fix = format!("for {{{name}}}, write \"${}\"", rows::variable(name));
+            return Err(Error::invalid(format!("a check is not filled in: {fix}")));
+        }
+        let mut seen = HashSet::new();
+        let mut shared = names().map(rows::variable).filter(|it| !seen.insert(it.clone()));
+        shared.find(|variable| check.contains(variable)).map_or(Ok(()), |variable| {
+            Err(Error::invalid(format!("${variable} stands for two columns; rename one")))
         })
     }
 

@@ -50,7 +50,7 @@ remains, \`complete\` if the whole objective is met, or \`blocked\` if nothing m
   }
 
   /** To an agent, a loop that ran as it should is no failure, whatever its status. @param {string} cause */
-  const shortfall = (cause) => (args.isRoot ? cause : undefined)
+  const shortfall = (cause) => (args.forAgent ? undefined : cause)
 
   /** @param {string} status @param {string} [error] */
   const end = (status, error) => ({ status, roundsStarted: rounds, report: handoff, error })

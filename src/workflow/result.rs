@@ -13,7 +13,7 @@ pub struct WorkflowResult {
     /// What the script returned. Ralph and map say how far they came, even if they failed.
     pub value: Value,
     /// `Completed`, `Error`, or `Aborted`, which is written `cancelled`.
-    #[serde(serialize_with = "write_stop_reason", skip_deserializing)]
+    #[serde(serialize_with = "write_stop_reason")]
     pub stop_reason: StopReason,
     /// The cause, unless it completed.
     #[serde(skip_serializing_if = "is_default")]

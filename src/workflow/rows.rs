@@ -10,12 +10,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Deserializer, Number, Value};
 
-use super::template::{ITEM, Template, find};
+use super::template::{ITEM, Template, find, text_of};
 use crate::types::text::{headline, suggestion};
 
 const MAX_ROWS: usize = 1_000_000;
-/// Linux takes no variable of 128 KiB.
-const VARIABLE_BYTES: usize = 100 << 10;
+/// What a row's variables may hold together. Linux takes no single one of 128 KiB.
+const VARIABLES_BYTES: usize = 100 << 10;
 
 /// Rows as compact JSON, each parsed only while it is needed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -64,14 +64,17 @@ impl Rows {
         }
     }
 
-    /// A row and the cells that `check` names, as variables, in which no shell takes them for code.
-    pub(super) fn variables(&self, index: usize, check: &str) -> BTreeMap<String, String> {
-        let named = self.columns.iter().filter(|column| check.contains(&variable(column)));
-        let names = named.map(String::as_str).chain([ITEM]);
-        let value = |name| self.prompt(index, &format!("{{{name}}}").into());
-        let fits =
-            |(_, value): &(_, String)| value.len() <= VARIABLE_BYTES && !value.contains('\0');
-        names.map(|name| (variable(name), value(name))).filter(fits).collect()
+    /// A row and its cells as variables, in which no shell takes them for code.
+    pub(super) fn variables(&self, index: usize) -> BTreeMap<String, String> {
+        let (item, mut room) = (self.item(index), VARIABLES_BYTES);
+        let whole = (ITEM, self.prompt(index, &format!("{{{ITEM}}}").into()));
+        let cells =
+            self.columns.iter().map(|name| (name.as_str(), text_of(&item[name]).into_owned()));
+        let mut fits = |value: &str| {
+            !value.contains('\0') && room.checked_sub(value.len()).map(|left| room = left).is_some()
+        };
+        let all = cells.chain([whole]).filter(|(_, value)| fits(value));
+        all.map(|(name, value)| (variable(name), value)).collect()
     }
 
     fn push(&mut self, item: &impl Serialize) -> Result<(), String> {

@@ -42,7 +42,8 @@ impl Stopwatch {
     }
 }
 
-/// The calling thread's CPU clock. Only Linux has a name for it that other threads can use.
+/// The calling thread's CPU clock. Only Linux has a name for it that other threads can use, and
+/// asking for that cannot fail in a live thread.
 fn own_clock() -> libc::clockid_t {
     #[cfg_attr(not(target_os = "linux"), expect(unused_mut))]
     let mut clock = libc::CLOCK_THREAD_CPUTIME_ID;
@@ -54,6 +55,7 @@ fn own_clock() -> libc::clockid_t {
     clock
 }
 
+/// Zero, once the clock's thread has ended.
 fn read(clock: libc::clockid_t) -> Duration {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: the call writes only to `time`.

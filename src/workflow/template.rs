@@ -1,5 +1,7 @@
 //! A map's prompt, with `{column}` and `{item}` to fill in.
 
+use std::borrow::Cow;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -66,9 +68,7 @@ impl Template {
                         fields.get(find(name, fields.keys().map(String::as_str))?)
                     });
                     match field.or((name == ITEM).then_some(whole)) {
-                        Some(Value::String(text)) => prompt += text,
-                        Some(Value::Null) => {}
-                        Some(value) => prompt += &value.to_string(),
+                        Some(value) => prompt += &text_of(value),
                         None if is_name => {}
                         None => prompt.extend(["{", text, "}"]),
                     }
@@ -95,6 +95,15 @@ impl Template {
             }
         }
         pieces
+    }
+}
+
+/// A cell as it is filled in.
+pub(super) fn text_of(value: &Value) -> Cow<'_, str> {
+    match value {
+        Value::String(text) => text.into(),
+        Value::Null => "".into(),
+        value => value.to_string().into(),
     }
 }
 

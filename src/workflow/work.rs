@@ -131,7 +131,7 @@ impl Planner<'_> {
                     check_env: map
                         .check
                         .as_ref()
-                        .map(|check| map.rows.variables(index, check))
+                        .map(|_| map.rows.variables(index))
                         .unwrap_or_default(),
                     timeout_s: map.timeout_s,
                     ..base
@@ -206,9 +206,12 @@ impl Work {
                 }
             }
             Self::Check(command) => {
-                let check =
-                    Box::pin(process::check(&scope.workspace, &command, &scope.profile.check_env))
-                        .await;
+                let check = Box::pin(process::check(
+                    &scope.workspace,
+                    &command,
+                    &scope.descriptor.check_env,
+                ))
+                .await;
                 let output = clip(&check.output, CHECK_OUTPUT_BYTES, "");
                 Ok(json!({ "success": check.success, "output": output }))
             }

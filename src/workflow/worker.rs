@@ -17,7 +17,8 @@ use super::work::{Planner, Work, row_key};
 use super::{Program, Workflow, WorkflowResult};
 use crate::ports::{LogQuery, Scope, TreePort};
 use crate::types::{
-    AgentId, Entry, Error, ErrorKind, JournalKey, Logged, Result, Seq, SharedProfile, StopReason,
+    AgentId, Entry, Error, ErrorKind, JournalKey, Link, Logged, Result, Seq, SharedProfile,
+    StopReason,
 };
 
 /// All that the script has asked for since it last had nothing to do.
@@ -38,7 +39,12 @@ pub(super) fn spawn(
 ) -> std::io::Result<(UnboundedReceiver<Result<Step>>, DropGuard)> {
     let (steps, receiver) = mpsc::unbounded_channel();
     let stop = CancellationToken::new();
-    let source = Source { tree: scope.tree.clone(), run: scope.seat.agent, turn_from };
+    let source = Source {
+        tree: scope.tree.clone(),
+        run: scope.seat.agent,
+        turn_from,
+        is_for_agent: scope.descriptor.link != Link::Host,
+    };
     let profile = scope.profile.clone();
     let tokio = Handle::current();
     let mut worker =
@@ -55,6 +61,8 @@ struct Source {
     tree: Arc<dyn TreePort>,
     run: AgentId,
     turn_from: Seq,
+    /// Whether an agent started the run, rather than a person or the host.
+    is_for_agent: bool,
 }
 
 /// An attempt as its log tells it.
@@ -153,7 +161,7 @@ impl Worker {
                 (Some(source.as_str()), vm::function(source), args.clone())
             }
             Program::Ralph(ralph) => {
-                let args = json!({ "ralph": ralph, "handoffs": handoffs, "lastRead": last_read, "isRoot": source.run.is_root() });
+                let args = json!({ "ralph": ralph, "handoffs": handoffs, "lastRead": last_read, "forAgent": source.is_for_agent });
                 (None, include_str!("ralph.js").into(), args)
             }
             Program::Map(map) => {

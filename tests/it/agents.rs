@@ -507,3 +507,30 @@ async fn only_children_that_take_messages_are_listed() {
     let last = of(model.talks(), "ROOT").pop().unwrap();
     assert_eq!(ids(last.results()[2]), ids(last.results()[1]));
 }
+
+#[tokio::test]
+async fn a_failed_one_shot_stays_failed_when_the_operator_steers_its_child() {
+    let (model, [leaf, _]) = gated(async |talk, [leaf, _]| match (talk.task(), talk.step()) {
+        ("ROOT", 0) => {
+            Say::call("subagent", json!({ "prompt": "ONCE", "run_in_background": false }))
+        }
+        ("ONCE", 0) => Say::calls([child("LEAF")]),
+        ("ONCE", 1) => Say::status(400, "no good"),
+        ("LEAF", _) => {
+            leaf.opened().await;
+            Say::text("leaf")
+        }
+        _ => Say::text("noted"),
+    });
+    let runtime = library(&model, &[]).build().await.unwrap();
+    let tree = runtime.start("ROOT").await.unwrap();
+    until("the failure", async || {
+        children(&runtime, tree).await.first().is_some_and(|it| it.stop_reason.is_some())
+    })
+    .await;
+    runtime.send(children(&runtime, tree).await[1].id, "more").await.unwrap();
+    leaf.open();
+    soon(runtime.wait(tree)).await.unwrap();
+    assert_has(&last_heard(&model, "ROOT"), r#"status="error""#);
+    assert_eq!(of(model.talks(), "ONCE").len(), 2);
+}

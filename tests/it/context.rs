@@ -164,3 +164,35 @@ async fn results_are_kept_when_the_reply_that_asked_for_them_is_too_long_to_keep
     let runtime = library(&model, &["model.context_window=8192"]).build().await.unwrap();
     assert_eq!(soon(runtime.run("ROOT")).await.unwrap().outcome.unwrap().text, "12");
 }
+
+#[tokio::test]
+async fn a_history_is_encoded_again_for_a_server_that_turns_out_to_be_strict() {
+    let site = Site::new(async |talk: Talk| {
+        let reply = &talk.body()["messages"][2];
+        match reply["tool_calls"][0]["id"].as_str() {
+            None => Say::call("glob", json!({ "pattern": "*" })).reasoning("hm"),
+            Some(id) if id.len() != 9 => Say::status(400, "Tool call id must have a length of 9."),
+            _ if !reply["reasoning_content"].is_null() => {
+                Say::status(400, "property 'reasoning_content' is unsupported")
+            }
+            _ => Say::text(talk.fresh()),
+        }
+    })
+    .await;
+    assert_eq!(site.ok(&["run", "ROOT", "--model", "openai/strict"]).await, "[no files]");
+    assert_eq!(site.server.talks().len(), 4);
+    assert_eq!(site.json(&["results"]).await["result"], "[no files]");
+}
+
+#[tokio::test]
+async fn many_definitions_leave_room_in_a_small_window() {
+    let site =
+        Site::new(async |talk: Talk| too_long(&talk, 6000).unwrap_or(Say::text("fits"))).await;
+    for n in 0..120 {
+        site.write(
+            &format!(".claude/agents/agent-{n}.md"),
+            format!("---\ndescription: {}\n---\n", "word ".repeat(60)),
+        );
+    }
+    assert_eq!(site.ok(&["run", "ROOT", "--set", "model.context_window=8000"]).await, "fits");
+}

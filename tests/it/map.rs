@@ -193,7 +193,8 @@ async fn a_check_finds_its_row_in_variables_and_a_label_names_it() {
         site.run(&["map", "rows.csv", "--prompt", "Fix {file name}", "--check", check]).await
     };
     assert_has(&map("test -f {file name}").await.exits(2).stderr, r#"write "$ROW_FILE_NAME""#);
-    map(r#"echo "$ROW_FILE_NAME $ROW_ITEM" > seen"#).await.exits(0);
+    site.write("check.sh", r#"echo "$ROW_FILE_NAME $ROW_ITEM" > seen"#);
+    map("sh check.sh '{n}'").await.exits(0);
     assert_eq!(site.read("seen"), "$(touch ran) {\"n\":\"1\",\"file name\":\"$(touch ran)\"}\n");
     assert!(!site.work.join("ran").exists());
     assert_eq!(site.json(&["tree"]).await["agents"][1]["label"], "row 0: $(touch ran)");

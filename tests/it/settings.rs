@@ -43,6 +43,7 @@ async fn an_address_comes_from_a_flag_then_the_environment_then_the_tree() {
     let plain = start(&[]).await;
     let kept = site.json(&["config", &plain]).await;
     assert_eq!(kept["endpoints"]["anthropic"]["base_url"], site.server.url());
+    assert_eq!(kept["endpoints"]["openai"]["base_url"], "$OPENAI_BASE_URL");
     for (variable, expected) in [("", (2, 2)), (other.url(), (2, 3))] {
         let mut send = site.command(&["send", &plain, "again"]);
         Running::from(send.env("ANTHROPIC_BASE_URL", variable)).wait().await.exits(0);
@@ -118,4 +119,22 @@ async fn arguments_that_cannot_be_read_are_reported_as_json_too() {
         json!([error["error"], error["next"]]),
         json!(["unexpected argument '--nope' found", "rookery --help"])
     );
+}
+
+#[tokio::test]
+async fn an_address_that_was_not_stored_is_asked_for_and_not_replaced() {
+    let site = Site::new(hello).await;
+    site.write("own.toml", format!("endpoints.anthropic.base_url = '{}'", site.server.url()));
+    let run = async |args: &[&str], url: &str| {
+        Running::from(site.command(args).env("ANTHROPIC_BASE_URL", url)).wait().await
+    };
+    let signed = format!("{}?key=hunter2", site.server.url());
+    let stderr = run(&["run", "ROOT", "--config", "own.toml"], &signed).await.exits(0).stderr;
+    let tree = crate::support::ids(&stderr)[0];
+    assert!(!site.ok(&["config", tree]).await.contains("hunter2"));
+    assert_has(
+        &run(&["send", tree, "again"], "").await.exits(3).stderr,
+        "ANTHROPIC_BASE_URL; set it again",
+    );
+    assert_eq!(site.server.talks().len(), 1);
 }

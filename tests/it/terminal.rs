@@ -104,3 +104,11 @@ async fn a_terminal_is_its_openers_alone_and_ends_with_it() {
     running.crash().await;
     gone(roots).await;
 }
+
+#[tokio::test]
+async fn a_send_in_the_background_takes_no_output_from_a_later_one() {
+    let asks = send_as_job("touch asking; read word; echo got-$word");
+    let waits = bash("until [ -e asking ]; do sleep 0.05; done");
+    let site = making([open(), asks, waits, send("it")]).await;
+    assert_has(&results(&site, &[]).await[3], "got-it");
+}

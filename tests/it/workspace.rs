@@ -559,3 +559,41 @@ async fn a_pause_lets_a_background_command_finish() {
     site.ok(&["resume"]).await;
     assert_has(&site.talks("ROOT").last().unwrap().heard(), "exit code 0\nbuilt");
 }
+
+#[tokio::test]
+async fn a_command_is_read_once_and_its_own_killer_gets_no_notice() {
+    let site = Site::new(async |talk: Talk| {
+        let on_job = |tool| Say::call(tool, json!({ "job_id": ids(talk.results()[0])[0] }));
+        match talk.step() {
+            0 => Say::call(
+                "bash",
+                json!({ "command": "echo ready; sleep 600", "run_in_background": true }),
+            ),
+            _ if !talk.heard().contains("ready") => on_job("job_output"),
+            _ if talk.fresh().contains("ready") => on_job("job_kill"),
+            _ if talk.fresh() == "Killed." => on_job("job_output"),
+            _ => Say::text(talk.fresh()),
+        }
+    })
+    .await;
+    let answer = site.ok(&["run", "ROOT"]).await;
+    assert!(!answer.contains("ready") && !answer.contains("rookery:ended"), "{answer}");
+    assert_eq!(site.json(&["results"]).await["status"], "aborted");
+}
+
+#[tokio::test]
+async fn a_long_line_shows_its_match_and_no_part_of_a_key() {
+    let grep = |include| ("grep", json!({ "pattern": "needle", "include": include }));
+    let site =
+        making([grep("*.txt"), grep("!*.js"), grep("*.txt,*.js"), write("folder/", "")]).await;
+    site.write("a.txt", format!("{}needle{}{SECRET} more", "x".repeat(900), "y".repeat(360)));
+    site.write("AGENTS.md", format!("Use {SECRET}."));
+    let results = results(&site, &[]).await;
+    assert_eq!(
+        results[0],
+        format!("a.txt\n1:…{}needle{}*********…", "x".repeat(125), "y".repeat(360))
+    );
+    assert_eq!(results[1..3], ["Give one positive glob, such as *.{ts,js}."; 2]);
+    assert_has(&results[3], "names a folder");
+    assert_has(site.talks("ROOT")[0].system(), "Use **************.");
+}

@@ -294,3 +294,36 @@ async fn a_queued_child_starts_from_the_head_that_it_was_given_its_task_at() {
     let seen: String = site.talks("CHILD").iter().flat_map(Talk::results).collect();
     assert_eq!((seen, sh(&site, "git log -1 --format=%s")), ("start\n".repeat(6), "later".into()));
 }
+
+#[tokio::test]
+async fn a_follow_up_after_a_merge_starts_from_the_merged_work() {
+    let site = Site::new(async |talk: Talk| match (talk.task(), talk.step()) {
+        ("ROOT", _) => next(&talk, &[isolated("CHILD")]),
+        (_, 0) => Say::calls([write("feature", "new")]),
+        (_, 2) => Say::calls([bash("cat feature")]),
+        _ => Say::text("done"),
+    })
+    .await;
+    init(&site);
+    site.ok(&["run", "ROOT"]).await;
+    let child = ids(&heard(&site))[0].to_owned();
+    sh(&site, &format!("git merge -q rookery/{child} && git branch -qd rookery/{child}"));
+    site.ok(&["send", &child, "again"]).await;
+    assert_eq!(last_results(&site, "CHILD")[1], "new");
+}
+
+#[tokio::test]
+async fn a_branch_with_work_outlives_a_follow_up_whatever_the_user_has_checked_out() {
+    let site = with_child([write("feature", "new")]).await;
+    init(&site);
+    site.ok(&["run", "ROOT"]).await;
+    let child = ids(&heard(&site))[0].to_owned();
+    for checkout in ["--detach", ""] {
+        sh(&site, &format!("git checkout -q {checkout} rookery/{child}"));
+        site.ok(&["send", &child, "again"]).await;
+        assert_eq!(
+            sh(&site, &format!("git show rookery/{child}:feature; git for-each-ref refs/starts")),
+            "new"
+        );
+    }
+}

@@ -88,7 +88,13 @@ pub(super) async fn print_so_far(site: &Site, tree: TreeId, format: Option<Forma
     if format == Some(Format::Csv) {
         return Err(usage(format!("{tree} is no map, so its results are not a table")));
     }
-    let mut children = runtime.all_agents(AgentQuery::new(tree.root(), AgentScope::Children));
+    let info = runtime.tree(tree).await?;
+    if !info.status.is_finished() && !site.flags.json {
+        note(format_args!("rookery: the tree is {}", info.standing()));
+    }
+    // A root that did all the work itself has the only answer.
+    let scope = if info.agents > 1 { AgentScope::Children } else { AgentScope::Subtree };
+    let mut children = runtime.all_agents(AgentQuery::new(tree.root(), scope));
     while let Some(child) = children.try_next().await? {
         if child.status == AgentStatus::Ready
             && let Some(outcome) = runtime.outcome(child.id).await?

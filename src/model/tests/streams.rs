@@ -181,11 +181,19 @@ fn a_call_written_as_text_is_asked_for_again_unless_it_is_quoted() {
         &["On it. <｜DS", "ML｜tool_calls>"][..],
         &["<｜｜DSML｜｜tool_calls>"],
         &["Sure.\n<tool_call>{}"],
+        &["Let me look. <tool_call> {}</tool_call>"],
     ] {
         assert!(matches!(said(leak), Err(ModelError::Transient(why)) if why.contains("parser")));
     }
-    for quote in ["It looks like:\n```\n<｜DSML｜tool_calls>\n```", "Qwen opens with <tool_call>."]
-    {
+    let reasoned =
+        [json!({ "reasoning_content": "<｜DSML｜tool_calls>" }), json!({ "content": "On it." })];
+    assert!(read(Wire::Chat, &chat_stream(reasoned, "stop")).is_err());
+    for quote in [
+        "It looks like:\n```\n<｜DSML｜tool_calls>\n```",
+        "Qwen opens with <tool_call>.",
+        "~~~\n<tool_call>{}\n~~~",
+        "````md\n```\n<tool_call>{}\n```\n````",
+    ] {
         assert_eq!(said(&[quote]).unwrap().blocks, [Block::text(quote)]);
     }
 }

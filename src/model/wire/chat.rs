@@ -41,7 +41,7 @@ pub(super) fn preamble(out: &mut Json, preamble: &Preamble) {
 
 pub(super) fn user(out: &mut Json, dialect: &Dialect, results: &[CallResult], text: &str) {
     // Mistral refuses a user message straight after a result, so there the text joins the last.
-    let joined = dialect.mistral && !results.is_empty() && !text.is_empty();
+    let joined = dialect.mistral.load(Relaxed) && !results.is_empty() && !text.is_empty();
     for (number, result) in (1..).zip(results) {
         out.put(r#",{"role":"tool","tool_call_id":"#, &dialect.id(&result.id));
         let (gap, more) = if joined && number == results.len() { ("\n\n", text) } else { ("", "") };
@@ -54,7 +54,7 @@ pub(super) fn user(out: &mut Json, dialect: &Dialect, results: &[CallResult], te
 
 pub(super) fn assistant(out: &mut Json, dialect: &Dialect, reply: &Reply, own: bool) {
     out.raw(ASSISTANT);
-    for block in reply.blocks.iter().filter(|_| own) {
+    for block in reply.blocks.iter().filter(|_| own && !dialect.refuses_reasoning.load(Relaxed)) {
         if let Block::Opaque { raw } = block {
             // `history` looks for `reasoning_content` straight after the role.
             let first = |(name, _): &(&String, &Value)| *name == "reasoning_content";
@@ -83,6 +83,7 @@ pub(super) fn history(pieces: &mut Vec<Bytes>, dialect: &Dialect, messages: &[By
     // It is remembered, because a compaction may drop the last message that shows it.
     let seen = messages.iter().any(reasoned);
     let wanted = dialect.wants_reasoning.fetch_or(seen, Relaxed) || seen;
+    let wanted = wanted && !dialect.refuses_reasoning.load(Relaxed);
     for message in messages {
         if wanted && message.starts_with(ASSISTANT.as_bytes()) && !reasoned(message) {
             pieces.extend([UNREASONED.into(), message.slice(ASSISTANT.len()..)]);

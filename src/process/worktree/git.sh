@@ -21,10 +21,12 @@ identify() {
 
 head() { git rev-parse --verify HEAD; }
 
-# BRANCH FOLDER START: registers an empty worktree.
+# BRANCH FOLDER START: registers an empty worktree. Until it is settled, refs/starts/BRANCH
+# marks the start of a new branch.
 add() {
   if ! exists "refs/heads/$1"; then
     exists "$3" || { echo "The repository has no commit yet. Make one first."; exit 1; }
+    git update-ref "refs/starts/$1" "$3"
     git update-ref "refs/heads/$1" "$3"
   fi
   git worktree add --quiet --no-checkout "$2" "$1"
@@ -53,14 +55,15 @@ save() {
   done
 }
 
-# BRANCH: says whether it has commits that HEAD lacks, and deletes it if not.
+# BRANCH: deletes it if it is new and has gained no commit, or else says that it holds work.
+# HEAD is no guide to that, since the user may have checked out this branch or any other.
 settle() {
-  exists "refs/heads/$1" || return 0
-  if git merge-base --is-ancestor "refs/heads/$1" HEAD; then
-    git update-ref -d "refs/heads/$1" || true
-  else
-    echo "holds work"
+  if exists "refs/starts/$1" && exists "refs/heads/$1" &&
+    git merge-base --is-ancestor "refs/heads/$1" "refs/starts/$1"; then
+    git update-ref -d "refs/heads/$1" || return 0
   fi
+  git update-ref -d "refs/starts/$1" || true
+  ! exists "refs/heads/$1" || echo "holds work"
 }
 
 # MESSAGE PRIVATE...: commits every change under this folder, except in the private paths.

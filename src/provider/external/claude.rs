@@ -1,6 +1,7 @@
 //! Claude Code, through `claude -p` with streaming JSON.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use async_trait::async_trait;
 use serde_json::{Map, Value, json};
@@ -13,6 +14,7 @@ use super::{
 };
 use crate::ports::{Capabilities, StartRequest};
 use crate::process::sandbox;
+use crate::settings::Settings;
 use crate::types::{Outcome, StopReason, ToolFilter, Usage};
 
 const PROTOCOL: &[&str] = &[
@@ -49,8 +51,8 @@ impl Product for ClaudeCode {
         Some("claude")
     }
 
-    fn login(&self) -> Option<[&'static str; 3]> {
-        Some(["CLAUDE_CONFIG_DIR", ".claude", ".credentials.json"])
+    fn login(&self, provider: &External, settings: &Settings) -> Option<PathBuf> {
+        Some(provider.folder(settings, "CLAUDE_CONFIG_DIR", ".claude")?.join(".credentials.json"))
     }
 
     /// Its own subagents are off, so it keeps any depth limit.

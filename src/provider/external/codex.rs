@@ -1,5 +1,7 @@
 //! Codex, through `codex app-server`.
 
+use std::path::PathBuf;
+
 use async_trait::async_trait;
 use serde_json::{Map, Value, json};
 
@@ -12,6 +14,7 @@ use super::{
 use crate::ports::{Capabilities, StartRequest};
 use crate::process::sandbox::Policy;
 use crate::process::{blocking, repository};
+use crate::settings::Settings;
 use crate::types::{Outcome, SandboxMode, StopReason, Usage};
 
 pub(super) struct Codex;
@@ -22,8 +25,8 @@ impl Product for Codex {
         Some("codex")
     }
 
-    fn login(&self) -> Option<[&'static str; 3]> {
-        Some(["CODEX_HOME", ".codex", "auth.json"])
+    fn login(&self, provider: &External, settings: &Settings) -> Option<PathBuf> {
+        Some(provider.folder(settings, "CODEX_HOME", ".codex")?.join("auth.json"))
     }
 
     /// Its own subagents are off, so it keeps any depth limit.

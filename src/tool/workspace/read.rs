@@ -10,7 +10,8 @@ use serde::Deserialize;
 
 use super::access;
 use crate::ports::{CallContext, Effect, Tool, ToolOutput, ToolSpec, Workspace};
-use crate::process::{blocking, whole_characters};
+use crate::process::{Masker, blocking};
+use crate::settings::Settings;
 use crate::types::{Digest, Seen};
 
 const DESCRIPTION: &str = "Read a text file as numbered lines. A long file comes in pages, and \
@@ -58,15 +59,22 @@ fn read(workspace: &Workspace, args: &Args, cap: usize) -> anyhow::Result<ToolOu
     let (file, metadata) = access::open(&path, given)?
         .with_context(|| format!("{given} does not exist. Look for it with glob."))?;
     if metadata.len() > WHOLE_BYTES {
-        return Ok(page(BufReader::with_capacity(64 << 10, file), args, cap)?.into());
+        return Ok(
+            page(BufReader::with_capacity(64 << 10, file), args, cap, &workspace.settings)?.into()
+        );
     }
     let mut content = Vec::with_capacity(metadata.len() as usize + 1);
     file.take(WHOLE_BYTES).read_to_end(&mut content)?;
-    let text = page(&content[..], args, cap)?;
+    let text = page(&content[..], args, cap, &workspace.settings)?;
     Ok(ToolOutput::with_seen(text, Seen { path, digest: Digest::of(&content) }))
 }
 
-fn page(mut file: impl BufRead, args: &Args, cap: usize) -> anyhow::Result<String> {
+fn page(
+    mut file: impl BufRead,
+    args: &Args,
+    cap: usize,
+    settings: &Settings,
+) -> anyhow::Result<String> {
     let (given, start) = (&args.file_path, file.fill_buf()?);
     ensure!(
         memchr::memchr(0, &start[..start.len().min(SNIFF_BYTES)]).is_none(),
@@ -95,8 +103,8 @@ fn page(mut file: impl BufRead, args: &Args, cap: usize) -> anyhow::Result<Strin
             return Ok(page + &format!("[more follows: read on with offset={number}]"));
         }
         if line.len() > room && !line.ends_with(b"\n") {
-            let part = &line[..whole_characters(&line)];
-            let (text, skip) = (String::from_utf8_lossy(part), skip + part.len() as u64);
+            let part = Masker::new(settings).pass(&line);
+            let (text, skip) = (String::from_utf8_lossy(&part), skip + part.len() as u64);
             let footer = format!("[the line goes on: read on with offset={number} skip={skip}]");
             return Ok(format!("{number}\t{text}\n{footer}"));
         }

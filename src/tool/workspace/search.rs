@@ -1,5 +1,6 @@
 //! The `glob` and `grep` tools, on ripgrep's parallel walker and searcher.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -9,7 +10,8 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, ensure};
 use async_trait::async_trait;
 use globset::{GlobBuilder, GlobSet};
-use grep_regex::RegexMatcherBuilder;
+use grep_matcher::Matcher;
+use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use grep_searcher::{BinaryDetection, SearcherBuilder, sinks};
 use ignore::{DirEntry, WalkBuilder, WalkState};
 use parking_lot::Mutex;
@@ -109,15 +111,14 @@ fn grep(search: &Search, pattern: &str) -> anyhow::Result<String> {
         .map_err(|error| anyhow!("Invalid regex: {error}\nEscape literal ( [ {{ with \\."))?;
     let mut searcher = SearcherBuilder::new();
     searcher.binary_detection(BinaryDetection::quit(0)).heap_limit(Some(LONGEST_LINE));
+    let keys = &Keys::of(&search.workspace.settings);
     let mut files = search.walk(|| {
         let (mut searcher, matcher) = (searcher.build(), matcher.clone());
         move |file: &DirEntry| {
             let mut lines = Vec::new();
             let sink = sinks::Lossy(|number, line| {
                 let line = line.trim_end_matches(['\r', '\n']);
-                let shown = &line[..line.floor_char_boundary(LINE_BYTES)];
-                let cut = if shown.len() < line.len() { "…" } else { "" };
-                let line = format!("{number}:{shown}{cut}");
+                let line = format!("{number}:{}", excerpt(line, &matcher, keys));
                 search.found.fetch_add(line.len() + size_of::<String>(), Relaxed);
                 lines.push(line);
                 Ok(!search.is_over())
@@ -135,6 +136,19 @@ fn grep(search: &Search, pattern: &str) -> anyhow::Result<String> {
         matches.append(&mut lines);
     }
     Ok(search.present(&matches, SHOWN_MATCHES, "matches"))
+}
+
+/// The part of a long `line` around its first match. Keys are masked first, so that none is cut.
+fn excerpt<'a>(line: &'a str, matcher: &RegexMatcher, keys: &Keys) -> Cow<'a, str> {
+    if line.len() <= LINE_BYTES {
+        return line.into();
+    }
+    let at = matcher.find(line.as_bytes()).ok().flatten().map_or(0, |found| found.start());
+    let line = keys.masked(line.into());
+    let from = line.floor_char_boundary(at.saturating_sub(LINE_BYTES / 4));
+    let to = line.floor_char_boundary(from + LINE_BYTES);
+    let cut = |is_cut| if is_cut { "…" } else { "" };
+    format!("{}{}{}", cut(from > 0), &line[from..to], cut(to < line.len())).into()
 }
 
 /// One walk over the files under a path.
@@ -263,6 +277,8 @@ fn target(
     path: &str,
     pattern: Option<&str>,
 ) -> anyhow::Result<(PathBuf, Option<GlobSet>)> {
+    let is_list = |it: &str| it.starts_with('!') || it.contains(",*") && !it.contains('{');
+    ensure!(!pattern.is_some_and(is_list), "Give one positive glob, such as *.{{ts,js}}.");
     let (path, pattern) = match pattern {
         Some(pattern) if ["/", "~/", "../"].iter().any(|start| pattern.starts_with(start)) => {
             let literal = &pattern[..pattern.find(['*', '?', '[', '{']).unwrap_or(pattern.len())];

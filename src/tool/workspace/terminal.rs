@@ -1,6 +1,7 @@
 //! The `terminal_*` tools: shells that last from call to call, each known only to its opener.
 
 mod screen;
+mod send;
 mod shell;
 
 use std::collections::HashMap;
@@ -15,14 +16,12 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::time::timeout;
 
+use self::send::{Job, Pending};
 use self::shell::{Rest, Terminal};
 use super::access;
-use super::job::Recorder;
-use crate::ports::{
-    AnyTool, CallContext, Effect, Session, SessionContext, Tool, ToolOutput, ToolSpec,
-};
+use crate::ports::{AnyTool, CallContext, Effect, Tool, ToolOutput, ToolSpec};
 use crate::process::shell::{denial, note};
-use crate::types::{AgentId, Link, Outcome, Pause, StopReason};
+use crate::types::{AgentId, Link};
 
 const OPEN: &str = "Open a lasting shell on a terminal, for REPLs and programs that ask for input. \
     It closes when you finish. Otherwise use bash.";
@@ -106,7 +105,7 @@ impl Tool for Open {
         let cwd = access::absolute(cx.workspace(), cwd.as_deref().unwrap_or("."));
         let terminal = Arc::new(Terminal::open(cx.workspace(), cwd).await?);
         if let rest @ Rest::Exited(_) = terminal.rest(0, TIMEOUT).await {
-            bail!("Cannot open a terminal: {rest}. {}", terminal.news());
+            bail!("Cannot open a terminal: {rest}. {}", terminal.news(&mut 0));
         }
         let mut all = self.0.0.lock();
         let owned = all.entry(cx.agent()).or_default();
@@ -155,65 +154,16 @@ impl Tool for Type {
             let (label, job) = (format!("{id}: {text}"), Some(Box::new(Job(terminal)) as _));
             return Ok(cx.scope.start_job(cx.call, Link::Notice, &label, text, job).await?.into());
         }
-        let pending = Pending(Some(&terminal));
+        let (pending, mut position) = (Pending(Some(&terminal)), terminal.unread());
         let start = terminal.send(&text).await?;
         let rest = timeout(TIMEOUT, terminal.rest(start, SILENCE)).await.unwrap_or(Rest::Silent);
         pending.finish();
-        let mut output = terminal.news();
+        let mut output = terminal.news(&mut position);
         if let Some(denial) = denial(cx.workspace(), &output) {
             note(&mut output, &denial);
         }
         note(&mut output, &rest.to_string());
         Ok(output.into())
-    }
-}
-
-/// A send under way. Cancelling it interrupts what it started.
-struct Pending<'a>(Option<&'a Terminal>);
-
-impl Pending<'_> {
-    fn finish(mut self) {
-        self.0 = None;
-    }
-}
-
-impl Drop for Pending<'_> {
-    fn drop(&mut self) {
-        if let Some(terminal) = self.0 {
-            terminal.signal(Signal::INT).ok();
-        }
-    }
-}
-
-/// A send in the background.
-struct Job(Arc<Terminal>);
-
-#[async_trait]
-impl Session for Job {
-    async fn turn(&mut self, text: &str, cx: SessionContext<'_>) -> Result<Outcome, Pause> {
-        let (terminal, mut recorder) = (&*self.0, Recorder::new(cx));
-        let pending = Pending(Some(terminal));
-        let start = match terminal.send(text).await {
-            Ok(start) => start,
-            Err(error) => return Ok(Outcome::failed(error)),
-        };
-        let mut resting = std::pin::pin!(terminal.rest(start, Duration::MAX));
-        let mut screen = terminal.screen.clone();
-        let rest = loop {
-            tokio::select! {
-                Ok(()) = screen.changed() => recorder.push(terminal.news().as_bytes()),
-                () = recorder.due() => recorder.flush().await,
-                rest = &mut resting => break Some(rest),
-                () = cx.cancelled() => break None,
-            }
-        };
-        recorder.push(terminal.news().as_bytes());
-        let text = recorder.finish().await;
-        let Some(rest) = rest else {
-            return Ok(Outcome::ended(StopReason::Aborted, "it was sent SIGINT").with_text(text));
-        };
-        pending.finish();
-        Ok(Outcome::completed(format!("{rest}\n{text}")))
     }
 }
 

@@ -95,6 +95,7 @@ async fn change(
     given: String,
     make: impl FnOnce(Option<&[u8]>) -> anyhow::Result<(Vec<u8>, String)> + Send + 'static,
 ) -> anyhow::Result<ToolOutput> {
+    ensure!(!given.ends_with('/'), "{given} names a folder. Give a file's path.");
     let (workspace, name) = (cx.workspace().clone(), given.clone());
     let (path, policy) = blocking(move || {
         let path = access::locate(&workspace, &name)?;

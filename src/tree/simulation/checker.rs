@@ -8,7 +8,8 @@ use super::disk::Disk;
 use crate::settings::Limits;
 use crate::store::Batch;
 use crate::types::{
-    AgentId, AgentKind, AgentStatus, Entry, Link, Logged, Mail, MailKind, Sender, Seq,
+    AgentId, AgentKind, AgentStatus, Entry, Halt, Link, Logged, Mail, MailKind, Sender, Seq,
+    StopReason,
 };
 
 /// What an accepted command commits the tree to, from a position in its log on.
@@ -196,7 +197,7 @@ impl Checker {
                     "an end out of place"
                 );
                 let sends_notice = match disk.nodes[id].descriptor.link {
-                    Link::Notice => true,
+                    Link::Notice => disk.nodes[id].state.halt != Some(Halt::Discarded),
                     Link::Call(_) => agent.endings > 0,
                     Link::Journal(_) | Link::Host => false,
                 };
@@ -299,8 +300,11 @@ impl Checker {
                 );
             }
             if node.state.halt.is_none() && node.descriptor.kind == AgentKind::Agent {
+                let has_failed = !node.descriptor.continuable
+                    && node.state.stop_reason != Some(StopReason::Completed);
                 let may_wait = |mail: &Mail| match mail.kind {
                     MailKind::Message | MailKind::Steer => node.state.parked,
+                    _ if has_failed => true,
                     MailKind::Report => !mail.wakes,
                     MailKind::Notice => false,
                 };

@@ -112,9 +112,17 @@ impl Terminal {
         }
     }
 
-    /// What its owner has not been shown yet.
-    pub(super) fn news(&self) -> String {
-        self.screen.borrow().since(&mut self.shown.lock())
+    /// Where the output that its owner has not been shown starts. Each send reads on from there
+    /// by itself, so that one in the background takes nothing from a later one.
+    pub(super) fn unread(&self) -> usize {
+        *self.shown.lock()
+    }
+
+    /// The output since `position`, which moves to its end.
+    pub(super) fn news(&self, position: &mut usize) -> String {
+        let news = self.screen.borrow().since(position);
+        *self.shown.lock() = *position;
+        news
     }
 
     fn foreground(&self) -> Option<Pid> {
