@@ -26,6 +26,7 @@ use actix::{
 use futures::FutureExt;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 pub(crate) use self::schema::AnswerSchema;
@@ -94,7 +95,10 @@ impl ActivationActor {
             let is_workflow = assignment.scope.descriptor.kind == AgentKind::Workflow;
             let (journal, settled) = is_workflow.then(mpsc::unbounded_channel).unzip();
             let actor = Self { cancel, journal };
-            ctx.spawn(run(assignment, settled).into_actor(&actor).map(|(), _, ctx| ctx.stop()));
+            // A task of its own trades pieces of a stream with its connection's task directly. In
+            // the actor's context, each piece would cost a poll of the mailbox and a system call.
+            let work = AbortOnDropHandle::new(tokio::spawn(run(assignment, settled)));
+            ctx.spawn(work.into_actor(&actor).map(|_, _, ctx| ctx.stop()));
             actor
         })
     }

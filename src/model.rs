@@ -39,6 +39,9 @@ pub use crate::types::{
     Block, CallResult, Message, Preamble, Reply, ReplyStop, ToolCall, ToolSchema,
 };
 
+/// Small messages are sent in runs of about this size: few writes, and no copy of a whole history.
+pub(crate) const RUN_BYTES: usize = 64 << 10;
+
 /// The routes of one runtime, shared by all its trees and threads.
 pub(crate) struct Routes {
     hosted: HashMap<String, Arc<dyn Model>>,
@@ -86,6 +89,7 @@ impl Routes {
 #[derive(Clone, Copy)]
 pub(crate) struct Prompt<'a> {
     pub preamble: &'a Bytes,
+    /// A piece may hold several messages, one after another.
     pub messages: &'a [Bytes],
     /// The caller's estimate of the whole.
     pub tokens: u64,

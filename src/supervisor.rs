@@ -17,7 +17,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use actix::{
-    Actor, ActorContext, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message, WrapFuture,
+    Actor, ActorContext, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message,
+    SpawnHandle, WrapFuture,
 };
 use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
@@ -106,6 +107,8 @@ enum Ownership {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
     Idle,
+    /// The open batch waits for more, until this timer at the latest.
+    Gathering(SpawnHandle),
     /// A commit is in flight, or about to be.
     Committing,
     /// The last commit is in flight.

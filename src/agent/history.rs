@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use bytes::Bytes;
 
 use super::{prompt, schema};
-use crate::model::Route;
+use crate::model::{RUN_BYTES, Route};
 use crate::types::text::{BYTES_PER_TOKEN, clip, envelope, window_bytes};
 use crate::types::{
     AgentId, CallId, CallResult, Compaction, Digest, Entry, Logged, Mail, MailKind, Message, Reply,
@@ -36,7 +36,9 @@ pub(super) struct History {
     window: u64,
     /// The route's edition when the first message was encoded.
     edition: u8,
+    /// The encoded messages up to the latest reply. The first `joined` pieces each hold many.
     sealed: Vec<Bytes>,
+    joined: usize,
     sealed_bytes: usize,
     /// The server's count for the last request and its reply, and their size in bytes.
     counted: Option<(u64, usize)>,
@@ -105,6 +107,7 @@ impl History {
             edition: route.edition(),
             route,
             sealed: Vec::new(),
+            joined: 0,
             sealed_bytes: 0,
             counted: None,
             pruning: false,
@@ -189,6 +192,7 @@ impl History {
             self.sealed_bytes += message.len();
             self.sealed.push(message);
         }
+        self.join_small();
         self.input.clear();
         self.counted = (!reply.usage.estimated).then(|| (reply.usage.tokens(), self.sealed_bytes));
         (self.step, self.pruning) = (step, false);
@@ -212,6 +216,16 @@ impl History {
         turn.botched = if is_botched { turn.botched + 1 } else { 0 };
         if !text.trim().is_empty() {
             turn.text = text;
+        }
+    }
+
+    /// Joins the latest messages once they fill a run, so that no request has to copy them again.
+    fn join_small(&mut self) {
+        let small = &self.sealed[self.joined..];
+        if small.iter().map(Bytes::len).sum::<usize>() >= RUN_BYTES {
+            let run = small.concat();
+            self.sealed.splice(self.joined.., [run.into()]);
+            self.joined += 1;
         }
     }
 

@@ -231,6 +231,10 @@ impl<'a> Turn<'a> {
     async fn ask(&mut self) -> Result<Flow> {
         let (mut overflows, mut may_compact) = (0, true);
         loop {
+            while self.history.is_outdated() {
+                let log = read_log(self.scope, self.context_from).await?;
+                self.history.replace(fold(self.scope, &self.route, log));
+            }
             let messages = self.history.messages();
             let size = messages.iter().map(|message| message.len()).sum();
             let tokens = self.history.tokens(self.kit.preamble.len(), size);
@@ -257,11 +261,7 @@ impl<'a> Turn<'a> {
                         Err(fault) => fault,
                     }
                 }
-                Err(Fault::Failed(_)) if self.history.is_outdated() => {
-                    let log = read_log(self.scope, self.context_from).await?;
-                    self.history.replace(fold(self.scope, &self.route, log));
-                    continue;
-                }
+                Err(Fault::Failed(_)) if self.history.is_outdated() => continue,
                 Err(fault) => fault,
             };
             return Ok(Break(exit_for_fault(fault)));

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use bytes::Bytes;
 use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde_json::Deserializer;
 
 use super::attempt::{Attempt, Pulse};
 use super::endpoint::Spec;
@@ -75,10 +75,13 @@ pub(super) async fn ask(
     max_output_tokens: Option<u64>,
     attempt: &mut Attempt<'_>,
 ) -> Result<(), ModelError> {
+    let unreadable = |error: serde_json::Error| ModelError::Rejected(error.to_string());
+    let messages =
+        prompt.messages.iter().flat_map(|piece| Deserializer::from_slice(piece).into_iter());
     let request = ModelRequest {
         model: spec.model(),
-        preamble: decode(prompt.preamble)?,
-        messages: prompt.messages.iter().map(decode).collect::<Result<_, _>>()?,
+        preamble: serde_json::from_slice(prompt.preamble).map_err(unreadable)?,
+        messages: messages.collect::<Result<_, _>>().map_err(unreadable)?,
         max_output_tokens,
         reasoning_effort: spec.effort.as_deref(),
         stream: ModelStream(attempt.pulse),
@@ -89,8 +92,4 @@ pub(super) async fn ask(
     }
     attempt.draft.adopt(reply);
     Ok(())
-}
-
-fn decode<T: DeserializeOwned>(bytes: &Bytes) -> Result<T, ModelError> {
-    serde_json::from_slice(bytes).map_err(|error| ModelError::Rejected(error.to_string()))
 }

@@ -19,15 +19,13 @@ use super::endpoint::{Address, Spec};
 use super::gate::Gate;
 use super::sse::MAX_ERROR_BYTES;
 use super::wire::{Decoder, Dialect};
-use super::{ModelError, Prompt};
+use super::{ModelError, Prompt, RUN_BYTES};
 use crate::settings::Wire;
 use crate::types::{Error, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// How long the end of a body may lag its last event before the connection is given up.
 const LINGER: Duration = Duration::from_millis(250);
-/// Small messages are sent in runs of about this size: few writes, and no copy of a whole history.
-const RUN_BYTES: usize = 64 << 10;
 
 /// A model's address, ready to send to.
 pub(super) struct Remote {

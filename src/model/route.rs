@@ -80,7 +80,7 @@ impl Route {
         }
     }
 
-    /// Changes when a refusal has shown that messages must be encoded in another way.
+    /// Changes when the server has shown that messages must be encoded in another way.
     pub(crate) fn edition(&self) -> u8 {
         match &self.0.backend {
             Backend::Remote(remote) => remote.dialect.edition(),

@@ -112,10 +112,7 @@ impl Dialect {
     /// The body after the preamble, in pieces.
     pub(super) fn rest(&self, prompt: Prompt<'_>, max_output: Option<u64>) -> Vec<Bytes> {
         let mut pieces = Vec::with_capacity(prompt.messages.len() + 1);
-        match self.wire {
-            Wire::Chat => chat::history(&mut pieces, self, prompt.messages),
-            _ => pieces.extend_from_slice(prompt.messages),
-        }
+        pieces.extend_from_slice(prompt.messages);
         if let Some(first) = pieces.iter_mut().find(|piece| !piece.is_empty())
             && prompt.preamble.ends_with(b"[")
         {
@@ -153,7 +150,8 @@ impl Dialect {
 
     /// Changes whenever [`Self::encode`] comes to give other bytes for the same message.
     pub(super) fn edition(&self) -> u8 {
-        u8::from(self.mistral.load(Relaxed)) + u8::from(self.refuses_reasoning.load(Relaxed))
+        let flags = [&self.mistral, &self.wants_reasoning, &self.refuses_reasoning];
+        flags.into_iter().map(|flag| u8::from(flag.load(Relaxed))).sum()
     }
 
     /// Learns from a refusal. Returns whether the same messages, sent now, might avoid it. If
@@ -187,7 +185,7 @@ impl Dialect {
             Wire::Chat if says("reasoning") && is_unwanted && !says("reasoning_effort") => {
                 return relearn(&self.refuses_reasoning);
             }
-            Wire::Chat if says("reasoning_content") => &self.wants_reasoning,
+            Wire::Chat if says("reasoning_content") => return relearn(&self.wants_reasoning),
             Wire::Messages if says("bound to a different conversation") => &self.unbinding,
             Wire::Messages if says("cache_control") => &self.bare,
             Wire::Responses if says("encrypted content is not supported") => &self.bare,

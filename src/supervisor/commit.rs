@@ -7,17 +7,38 @@ use crate::ports::{Receipt, Scope};
 use crate::store::{Batch, Lease, Term};
 use crate::tree::{Activation, Effect};
 use crate::types::{Entry, Error, ErrorKind, Event, Result, Timestamp};
+use std::time::Duration;
+
 use actix::{ActorFutureExt, AsyncContext, Context, WrapFuture};
 use tokio_util::sync::CancellationToken;
 
 use super::{Forest, Open, Ownership, Phase, Reply, Supervisor, bounded};
 
+/// A commit rewrites a dozen pages however little it holds, so with this many activations it pays
+/// to wait this long for a fuller one.
+const BUSY: usize = 16;
+const GATHERING: Duration = Duration::from_millis(3);
+
 impl Supervisor {
-    /// Commits once the mailbox is empty, so that all it holds shares one commit.
+    /// Commits once the mailbox is empty, so that all it holds shares one commit. A busy tree
+    /// first gives half of its activations a moment to join in.
     pub(super) fn commit_soon(&mut self, ctx: &mut Context<Self>) {
-        if let Some(open) = self.open.as_mut().filter(|open| open.phase == Phase::Idle) {
-            open.phase = Phase::Committing;
-            ctx.spawn(actix::fut::ready(()).map(|(), this: &mut Self, ctx| this.commit(ctx)));
+        let Some(open) = &mut self.open else { return };
+        let active = open.activations.len();
+        let is_due = active < BUSY || 2 * open.replies.len() >= active;
+        match open.phase {
+            Phase::Idle if !is_due => {
+                open.phase = Phase::Gathering(ctx.run_later(GATHERING, Self::commit))
+            }
+            Phase::Idle | Phase::Gathering(_) if is_due => {
+                if let Phase::Gathering(timer) =
+                    std::mem::replace(&mut open.phase, Phase::Committing)
+                {
+                    ctx.cancel_future(timer);
+                }
+                ctx.spawn(actix::fut::ready(()).map(|(), this: &mut Self, ctx| this.commit(ctx)));
+            }
+            _ => {}
         }
     }
 
@@ -26,9 +47,7 @@ impl Supervisor {
         let (mut batch, effects) = open.tree.take(Timestamp::now());
         (batch.setup, batch.answers) = (open.setup.take(), std::mem::take(&mut open.answers));
         batch.release |= open.aborted;
-        if batch.release {
-            open.phase = Phase::Closing;
-        }
+        open.phase = if batch.release { Phase::Closing } else { Phase::Committing };
         let replies = std::mem::take(&mut open.replies);
         let (store, id) = (self.forest.store.clone(), self.id);
         let (lease, unborn) = match &mut open.ownership {

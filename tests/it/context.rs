@@ -196,3 +196,15 @@ async fn many_definitions_leave_room_in_a_small_window() {
     }
     assert_eq!(site.ok(&["run", "ROOT", "--set", "model.context_window=8000"]).await, "fits");
 }
+
+#[tokio::test]
+async fn reasoning_in_a_later_reply_gives_the_earlier_ones_an_empty_field() {
+    let site = Site::new(async |talk: Talk| match talk.step() {
+        step @ ..2 => Say::call("glob", json!({ "pattern": "*" })).reasoning(["", "hm"][step]),
+        _ => Say::text("done"),
+    })
+    .await;
+    site.ok(&["run", "ROOT", "--model", "openai/thinker"]).await;
+    let last = site.server.talks().pop().unwrap();
+    assert_eq!([2, 4].map(|at| &last.body()["messages"][at]["reasoning_content"]), ["", "hm"]);
+}

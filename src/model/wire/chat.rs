@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::sync::atomic::Ordering::Relaxed;
 
-use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
@@ -18,9 +17,6 @@ use crate::types::{Block, CallResult, Preamble, Reply, ReplyStop, ToolCall};
 pub(super) const USAGE: &str = r#","stream_options":{"include_usage":true}"#;
 pub(super) const EFFORT: &str = r#","reasoning_effort":"#;
 
-const ASSISTANT: &str = r#",{"role":"assistant""#;
-const REASONED: &str = r#",{"role":"assistant","reasoning_content":"#;
-const UNREASONED: &str = r#",{"role":"assistant","reasoning_content":"""#;
 /// Google's stand-in for the signature of a call that another model made.
 const UNSIGNED: &str =
     r#","extra_content":{"google":{"thought_signature":"skip_thought_signature_validator"}}"#;
@@ -53,14 +49,20 @@ pub(super) fn user(out: &mut Json, dialect: &Dialect, results: &[CallResult], te
 }
 
 pub(super) fn assistant(out: &mut Json, dialect: &Dialect, reply: &Reply, own: bool) {
-    out.raw(ASSISTANT);
-    for block in reply.blocks.iter().filter(|_| own && !dialect.refuses_reasoning.load(Relaxed)) {
-        if let Block::Opaque { raw } = block {
-            // `history` looks for `reasoning_content` straight after the role.
-            let first = |(name, _): &(&String, &Value)| *name == "reasoning_content";
-            for (name, value) in raw.iter().filter(first).chain(raw.iter().filter(|f| !first(f))) {
-                out.put(",", name).put(":", value);
-            }
+    out.raw(r#",{"role":"assistant""#);
+    if !dialect.refuses_reasoning.load(Relaxed) {
+        let fields = reply.blocks.iter().filter(|_| own).filter_map(|block| match block {
+            Block::Opaque { raw } => Some(raw),
+            _ => None,
+        });
+        let mut has_content = false;
+        for (name, value) in fields.flatten() {
+            has_content |= name == "reasoning_content";
+            out.put(",", name).put(":", value);
+        }
+        // A server that has sent `reasoning_content` once may want it on every assistant message.
+        if dialect.wants_reasoning.fetch_or(has_content, Relaxed) && !has_content {
+            out.raw(r#","reasoning_content":"""#);
         }
     }
     out.put(r#","content":"#, &Some(reply.text()).filter(|text| !text.is_empty()));
@@ -75,22 +77,6 @@ pub(super) fn assistant(out: &mut Json, dialect: &Dialect, reply: &Reply, own: b
         out.raw("]");
     }
     out.raw("}");
-}
-
-/// A server that has sent `reasoning_content` once may want it on every assistant message.
-pub(super) fn history(pieces: &mut Vec<Bytes>, dialect: &Dialect, messages: &[Bytes]) {
-    let reasoned = |message: &Bytes| message.starts_with(REASONED.as_bytes());
-    // It is remembered, because a compaction may drop the last message that shows it.
-    let seen = messages.iter().any(reasoned);
-    let wanted = dialect.wants_reasoning.fetch_or(seen, Relaxed) || seen;
-    let wanted = wanted && !dialect.refuses_reasoning.load(Relaxed);
-    for message in messages {
-        if wanted && message.starts_with(ASSISTANT.as_bytes()) && !reasoned(message) {
-            pieces.extend([UNREASONED.into(), message.slice(ASSISTANT.len()..)]);
-        } else {
-            pieces.push(message.clone());
-        }
-    }
 }
 
 #[derive(Deserialize)]
