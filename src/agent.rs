@@ -187,5 +187,5 @@ async fn cut_short(scope: &Scope) -> Outcome {
         Outcome::failed(format!("timed out after {seconds} s"))
     };
     let cut = scope.cancel.run_until_cancelled(timed_out).await;
-    cut.unwrap_or_else(|| Outcome::ended(StopReason::Aborted, "cancelled"))
+    cut.unwrap_or_else(Outcome::cancelled)
 }

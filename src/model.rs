@@ -60,7 +60,8 @@ impl Routes {
         match name.split_once('/') {
             Some((at, _)) if !self.hosted.contains_key(at) && !is_chosen(settings, name) => {
                 Err(Error::invalid(format!(
-                    "the endpoint of `{name}` is not in use; the user can add a [models.\"{name}\"] section"
+                    "the endpoint of `{name}` is not in use; the user can add a \
+                     [models.\"{name}\"] section"
                 )))
             }
             _ => Ok(()),

@@ -28,7 +28,8 @@ pub(crate) use self::sqlite::Sqlite;
 pub(crate) use self::term::Term;
 use crate::types::{Error, Result};
 
-/// The longest key of a tree or a message. An index of PostgreSQL takes little more than twice this.
+/// The longest key of a tree or a message. An index of PostgreSQL takes little more than twice
+/// this.
 const MAX_KEY_BYTES: usize = 1024;
 
 pub(crate) fn check_key(key: Option<&str>) -> Result<()> {

@@ -1,3 +1,4 @@
+# shellcheck shell=bash
 # Installs what the dashboard's and the HTTP API's ignored tests run: Chromium, playwright-core and
 # schemathesis. Source it.
 

@@ -1,3 +1,4 @@
+# shellcheck shell=bash
 # Installs the agent products and protocol clients that the ignored tests run, about 1.5 GB.
 # Source it. docs/providers.md names the same versions.
 

@@ -109,13 +109,15 @@ pub(super) fn check_failed(command: &str, output: &str) -> String {
 
 pub(super) fn misfit(faults: &str) -> String {
     format!(
-        "Your answer does not fit the required JSON Schema: {faults}. Answer again with JSON that does."
+        "Your answer does not fit the required JSON Schema: {faults}. Answer again with JSON that \
+         does."
     )
 }
 
 pub(super) fn cut_off_by_restart(task: &str) -> String {
     format!(
-        "A restart cut you off while you worked on the message below. Check what is done already, and finish it.\n\n{task}"
+        "A restart cut you off while you worked on the message below. Check what is done already, \
+         and finish it.\n\n{task}"
     )
 }
 

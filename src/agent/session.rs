@@ -14,9 +14,7 @@ use crate::ports::{
     first_turn,
 };
 use crate::tree::{Activation, Duty};
-use crate::types::{
-    Activity, AgentId, AgentKind, Entry, Mail, Outcome, Profile, Result, State, StopReason,
-};
+use crate::types::{Activity, AgentId, AgentKind, Entry, Mail, Outcome, Profile, Result, State};
 
 /// How long a session has to end its turn once it is told to.
 const CANCEL_GRACE: Duration = Duration::from_secs(8);
@@ -26,7 +24,8 @@ const PAUSE_GRACE: Duration = Duration::from_secs(10);
 
 const JOB_CUT_OFF: &str = "cut off: the runtime stopped before it had ended, and it was not \
 started again. Its outcome is unknown; job_output has what it printed";
-const RUN_CUT_OFF: &str = "cut off: the runtime stopped while it worked. Its outcome is unknown, and it was not run again";
+const RUN_CUT_OFF: &str = "cut off: the runtime stopped while it worked. Its outcome is unknown, \
+    and it was not run again";
 
 /// What a provider is told of a child.
 pub(crate) fn start_request(
@@ -58,7 +57,7 @@ pub(super) async fn run(
 ) -> Exit {
     let mut session = tokio::select! {
         biased;
-        () = scope.cancel.cancelled() => return Exit::Ended(Outcome::ended(StopReason::Aborted, "cancelled")),
+        () = scope.cancel.cancelled() => return Exit::Ended(Outcome::cancelled()),
         opened = open(scope, services, &state, handed) => match opened {
             Ok(session) => session,
             Err(exit) => return exit,

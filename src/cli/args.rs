@@ -19,7 +19,8 @@ pub(super) struct Args {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Options of every command")]
 pub(super) struct Global {
-    /// The model, such as anthropic/claude-sonnet-5-6, or a --provider's own name for one [env: ROOKERY_MODEL]
+    /// The model, such as anthropic/claude-sonnet-5-6, or a --provider's own name for one [env:
+    /// ROOKERY_MODEL]
     #[arg(long, short, global = true, value_name = "ENDPOINT/NAME")]
     pub(super) model: Option<String>,
     /// Change one setting; `rookery config` lists them
@@ -28,7 +29,8 @@ pub(super) struct Global {
     /// More settings, laid over the user's config.toml
     #[arg(long, value_name = "FILE")]
     pub(super) config: Vec<PathBuf>,
-    /// The store: a file, or a postgres:// URL [env: ROOKERY_DB] [default: rookery.db in the user's state folder]
+    /// The store: a file, or a postgres:// URL [env: ROOKERY_DB] [default: rookery.db in the
+    /// user's state folder]
     #[arg(long, global = true, value_name = "PATH")]
     pub(super) db: Option<PathBuf>,
     /// Print JSON

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use futures::TryStreamExt;
+use futures::{TryFutureExt, TryStreamExt};
 use rookery::log::Seq;
 use rookery::{
     AgentKind, AgentQuery, AgentScope, Finish, Outcome, Pause, PauseCause, TreeId, TreeInfo,
@@ -54,7 +54,7 @@ pub(super) async fn attend_since(
                 note("rookery: pausing; waiting for work in flight (Ctrl-C again to cut it off)");
                 tokio::time::timeout(GRACE, signals.next()).await.ok();
             };
-            (async { runtime.pause(tree, patience).await?; runtime.wait(tree).await }.await, Some(code))
+            (runtime.pause(tree, patience).and_then(|()| runtime.wait(tree)).await, Some(code))
         }
         never = progress => never,
     };

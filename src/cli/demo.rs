@@ -61,7 +61,8 @@ pub(super) async fn demo(site: &Site, args: Demo) -> Result<()> {
     };
 
     note(
-        "The model in this demo is scripted. The runtime, the store, the tools and the crash are real.",
+        "The model in this demo is scripted. The runtime, the store, the tools and the crash are \
+         real.",
     );
     note(format_args!(
         "\n1. A root agent starts one child for each of some files in {}.\n",
@@ -77,7 +78,8 @@ pub(super) async fn demo(site: &Site, args: Demo) -> Result<()> {
     let (info, kept, asked_before) =
         (watcher.tree(tree).await?, replies(&watcher, tree).await?, model.talks().len());
     note(format_args!(
-        "\n2. Process {pid} got SIGKILL with {} of {} agents unfinished. The store holds {} model replies.",
+        "\n2. Process {pid} got SIGKILL with {} of {} agents unfinished. The store holds {} model \
+         replies.",
         info.working,
         info.agents,
         kept.len(),
@@ -97,7 +99,8 @@ pub(super) async fn demo(site: &Site, args: Demo) -> Result<()> {
         )?);
     }
     print(&format!(
-        "\n{answer}\nReplies reused: {reused}. Requests after the crash: {new}. Stored replies asked for again: {repeated}."
+        "\n{answer}\nReplies reused: {reused}. Requests after the crash: {new}. Stored replies \
+         asked for again: {repeated}."
     ))?;
     note("\nWith a real model: rookery run \"TASK\" --model ENDPOINT/NAME");
     Ok(())

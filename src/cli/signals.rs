@@ -46,7 +46,7 @@ impl Signals {
         tokio::select! {
             result = work => Ok(result?),
             code = self.next() => {
-                let cause = "interrupted before the tree's owner had answered; it may still obey".into();
+                let cause = "interrupted before the tree's owner answered; it may still obey".into();
                 Err(Exit { code, cause, next: Some("rookery tree".into()) }.into())
             }
         }

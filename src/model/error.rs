@@ -17,7 +17,8 @@ pub enum ModelError {
     /// and fewer run at once. No retry is used up.
     #[error("{0}")]
     RateLimited(String, Option<Duration>),
-    /// The host cannot be reached. One that has answered before is waited for; else the tree pauses.
+    /// The host cannot be reached. One that has answered before is waited for; else the tree
+    /// pauses.
     #[error("{0}")]
     Unreachable(String),
     /// The prompt is too long. The history is compacted, to the window that the text names if any.

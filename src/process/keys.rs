@@ -19,7 +19,8 @@ const PLACES: &[&str] = &["FILE", "PATH", "DIR", "SOCK"];
 /// A shorter key is a placeholder such as `lm-studio`, and may well be part of a path.
 const SHORTEST_KEY: usize = 12;
 
-/// The runtime's own keys and those configured for other programs, which reach no command and no result.
+/// The runtime's own keys and those configured for other programs, which reach no command and no
+/// result.
 pub(crate) struct Keys(Vec<String>);
 
 impl Keys {

@@ -1,3 +1,4 @@
+# shellcheck shell=sh disable=SC2086 # Lists of process ids are meant to be split.
 # Runs "$@", and ends all that it started once it exits or descriptor 3 reaches its end.
 # On Linux this shell is a subreaper, so a process that detaches itself still stays below it.
 

@@ -200,7 +200,10 @@ impl Site {
     fn data(&self) -> anyhow::Result<PathBuf> {
         repository::data(&self.source).with_context(|| {
             let source = self.source.display();
-            format!("{source} is not in a git repository. Run `git init` and commit, or do without isolation.")
+            format!(
+                "{source} is not in a git repository. Run `git init` and commit, or do \
+                without isolation."
+            )
         })
     }
 

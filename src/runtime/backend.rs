@@ -56,7 +56,8 @@ fn open_server(url: &str, environment: &Secrets, service: Option<&str>) -> Resul
 
 #[cfg(not(feature = "postgres"))]
 fn open_server(_: &str, _: &Secrets, _: Option<&str>) -> Result<Opened> {
-    Err(Error::new(ErrorKind::BadStore, "a store at a URL needs Rookery's `postgres` feature"))
+    let message = "a store at a URL needs Rookery's `postgres` feature";
+    Err(Error::new(crate::types::ErrorKind::BadStore, message))
 }
 
 /// `path` with its links resolved, as far as it exists.

@@ -25,7 +25,8 @@ pub(super) struct Placement {
 
 impl Runtime {
     /// Goes on with this [service](super::Builder::service)'s trees that have work and no owner,
-    /// until this process runs `most` trees, and returns those that it took. Paused ones stay paused.
+    /// until this process runs `most` trees, and returns those that it took. Paused ones stay
+    /// paused.
     ///
     /// The nodes of a cluster call this every second or so. Each takes its share first, and more
     /// only if the others leave it. From the first call on, a tree that is started here while

@@ -86,7 +86,8 @@ impl Runtime {
 }
 
 impl MapResults {
-    /// The rows within the limit, in input order from index `first`. They are read as they are needed.
+    /// The rows within the limit, in input order from index `first`. They are read as they are
+    /// needed.
     pub fn rows(&self, first: usize) -> BoxStream<'static, Result<MapRow>> {
         let results = Arc::new(self.clone());
         let rows =

@@ -134,7 +134,7 @@ impl Runtime {
         let (key, fingerprint) = (request.key.clone(), request.fingerprint.take());
         let root = Box::new(request.into_root(kind));
         let tree = NewTree { key, label: root.label.clone(), kind, workspace };
-        let setup = Setup { instructions, fingerprint, ..Setup::default() };
+        let setup = Box::new(Setup { instructions, fingerprint, ..Setup::default() });
         Ok(Opening::New { tree, root, settings: Arc::new(settings), setup })
     }
 

@@ -21,7 +21,8 @@ pub enum Wire {
 pub struct EndpointSettings {
     /// Its protocol. A new endpoint speaks Chat Completions unless this is set.
     pub wire: Option<Wire>,
-    /// Its address. A built-in endpoint's `*_BASE_URL` variable wins over this, unless it is `pinned`.
+    /// Its address. A built-in endpoint's `*_BASE_URL` variable wins over this, unless it is
+    /// `pinned`.
     pub base_url: Option<String>,
     /// Whether `base_url` wins over the variable. [`Settings::set`](super::Settings::set) pins it.
     pub pinned: bool,

@@ -126,7 +126,14 @@ impl Batch {
         let outcomes = (self.created.iter().map(|new| (new.id, &new.answers)))
             .chain(self.updated.iter().filter_map(|node| Some((node.id, node.answers.as_ref()?))))
             .filter(|(_, answers)| !answers.is_empty())
-            .map(|(agent, answers)| sql!("INSERT INTO answers VALUES (?1, ?2) ON CONFLICT (agent) DO UPDATE SET body = ?2", agent, json(answers)));
+            .map(|(agent, answers)| {
+                sql!(
+                    "INSERT INTO answers VALUES (?1, ?2)
+                     ON CONFLICT (agent) DO UPDATE SET body = ?2",
+                    agent,
+                    json(answers)
+                )
+            });
         let log = self.log.iter().map(|logged| {
             sql!(
                 "INSERT INTO log VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)",

@@ -18,7 +18,7 @@ pub(crate) enum Opening {
         tree: NewTree,
         root: Box<NewChild>,
         settings: Arc<Settings>,
-        setup: Setup,
+        setup: Box<Setup>,
     },
     /// From the store, perhaps with new settings.
     Stored(Option<Arc<Settings>>),
@@ -35,7 +35,7 @@ pub(super) struct Opened {
 pub(super) async fn open(forest: Arc<Forest>, id: TreeId, opening: Opening) -> Result<Opened> {
     match opening {
         Opening::New { tree: new, root, settings, setup } => {
-            let setup = forest.revised(setup, &settings);
+            let setup = forest.revised(*setup, &settings);
             let workspace = new.workspace.clone();
             let services =
                 forest.equip(id, settings.clone(), workspace, &setup, Usage::default()).await?;

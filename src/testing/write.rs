@@ -138,7 +138,9 @@ fn responses(say: &Say) -> Vec<String> {
             (start, whole, "response.output_text.delta", text.as_str())
         }
         Block::Call(call) => {
-            let start = json!({ "type": "function_call", "call_id": call.id, "name": call.name, "arguments": "" });
+            let start = json!({
+                "type": "function_call", "call_id": call.id, "name": call.name, "arguments": "",
+            });
             let start = with(start, &call.raw);
             let mut whole = start.clone();
             whole["arguments"] = call.arguments.as_str().into();
@@ -156,7 +158,10 @@ fn responses(say: &Say) -> Vec<String> {
             json!({ "output_index": index, "item": start }),
         ));
         events.extend(pieces(content, say.chunks).map(|more| {
-            event(kind, json!({ "item_id": item_id, "output_index": index, "content_index": 0, "delta": more }))
+            let fields = json!({
+                "item_id": item_id, "output_index": index, "content_index": 0, "delta": more,
+            });
+            event(kind, fields)
         }));
         events.push(event(
             "response.output_item.done",

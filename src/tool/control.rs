@@ -44,7 +44,8 @@ impl Tool for SendMessage {
 
     fn spec(&self) -> ToolSpec {
         let description = "Send a follow-up to one of your own background children, even one \
-            that has ended. It becomes the child's next turn; with steer it joins the running turn.";
+            that has ended. It becomes the child's next turn; with steer it joins the running \
+            turn.";
         ToolSpec::new::<SendArgs>("send_message", description).transactional(false)
     }
 
@@ -98,8 +99,8 @@ impl Tool for ListAgents {
     type Args = ListArgs;
 
     fn spec(&self) -> ToolSpec {
-        let description = "List your background agents: running, idle (waiting on their own children or \
-            jobs) or ready (ended; a message wakes them).";
+        let description = "List your background agents: running, idle (waiting on their own \
+            children or jobs) or ready (ended; a message wakes them).";
         ToolSpec::new::<ListArgs>("list_agents", description).effect(Effect::ReadOnly)
     }
 

@@ -118,13 +118,15 @@ pub(super) fn too_deep(depth: u32, max: u32, is_tree_limit: bool) -> String {
 
 pub(super) fn too_many_agents(max: u32) -> String {
     format!(
-        "this tree has started all the {max} children that limits.max_agents allows. Do this work yourself."
+        "this tree has started all the {max} children that limits.max_agents allows. Do this work \
+         yourself."
     )
 }
 
 pub(super) fn too_many_jobs(max: usize) -> String {
     format!(
-        "{max} background commands are running, which is all that jobs.max_running allows. Wait for one or kill one."
+        "{max} background commands are running, which is all that jobs.max_running allows. Wait \
+         for one or kill one."
     )
 }
 
@@ -157,7 +159,8 @@ pub(super) fn was_stopped(to: AgentId) -> String {
 
 pub(super) fn cannot_steer(to: AgentId) -> String {
     format!(
-        "UNSUPPORTED_CAPABILITY: {to} is an external agent and cannot be steered; send without steer"
+        "UNSUPPORTED_CAPABILITY: {to} is an external agent and cannot be steered; send without \
+         steer"
     )
 }
 
@@ -171,7 +174,8 @@ pub(super) fn not_below(id: AgentId) -> String {
 
 pub(super) fn lingered(seconds: f64) -> String {
     format!(
-        "killed, because it still ran {seconds} s after its owner went idle (jobs.linger_s). Your next message replaces your answer, so give that again in full"
+        "killed, because it still ran {seconds} s after its owner went idle (jobs.linger_s). Your \
+         next message replaces your answer, so give that again in full"
     )
 }
 

@@ -67,6 +67,10 @@ impl Outcome {
         Self::ended(StopReason::Error, cause)
     }
 
+    pub(crate) fn cancelled() -> Self {
+        Self::ended(StopReason::Aborted, "cancelled")
+    }
+
     /// The same, with what had been said so far.
     pub fn with_text(self, text: impl Into<String>) -> Self {
         Self { text: text.into(), ..self }

@@ -161,7 +161,10 @@ impl Worker {
                 (Some(source.as_str()), vm::function(source), args.clone())
             }
             Program::Ralph(ralph) => {
-                let args = json!({ "ralph": ralph, "handoffs": handoffs, "lastRead": last_read, "forAgent": source.is_for_agent });
+                let args = json!({
+                    "ralph": ralph, "handoffs": handoffs, "lastRead": last_read,
+                    "forAgent": source.is_for_agent,
+                });
                 (None, include_str!("ralph.js").into(), args)
             }
             Program::Map(map) => {

@@ -26,12 +26,14 @@ fn root(talk: &Talk) -> Say {
         talk.results().into_iter().take(DEPTH).flat_map(str::lines).filter(is_shown).collect();
     match talk.step() {
         0 => Say::calls(["./*", "*/*"].map(|pattern| ("glob", json!({ "pattern": pattern })))),
-        1 => Say::calls(files.iter().filter(|file| !file.starts_with("No files")).take(MAX_FILES).zip(1..).map(|(file, number)| {
-            ("subagent", json!({ "description": file, "prompt": format!("Survey file {number}: {file}") }))
+        1 => Say::calls(files.iter().take(MAX_FILES).zip(1..).map(|(file, number)| {
+            let prompt = format!("Survey file {number}: {file}");
+            ("subagent", json!({ "description": file, "prompt": prompt }))
         })),
         _ => {
             let heard = talk.heard();
-            let mut findings: Vec<_> = heard.lines().filter_map(|line| line.strip_prefix(FOUND)).collect();
+            let mut findings: Vec<_> =
+                heard.lines().filter_map(|line| line.strip_prefix(FOUND)).collect();
             findings.sort_unstable();
             Say::text(format!("{} files surveyed:\n  {}", findings.len(), findings.join("\n  ")))
         }

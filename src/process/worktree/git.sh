@@ -1,3 +1,4 @@
+# shellcheck shell=bash
 # The runtime's own git work: `git.sh FUNCTION ARGUMENT...`. Each function can be run again
 # after a crash at any point in it.
 set -eu
@@ -37,6 +38,7 @@ fill() { git reset --quiet --hard --no-recurse-submodules; }
 # BRANCH MESSAGE LIST: puts all of this worktree's work on the branch, wherever the agent left
 # HEAD. That includes the files that LIST names, even if git ignores them.
 # Prints the repositories inside it, whose work a commit cannot hold.
+# shellcheck disable=SC2046,SC2086 # Lists of commits are meant to be split.
 save() {
   identify
   git add --all

@@ -10,7 +10,7 @@ use super::{Dialect, External, Fault, Heard, Link, Site, Turn};
 use crate::ports::{Session, SessionContext, StartError, StartRequest, unsupported};
 use crate::process::blocking;
 use crate::types::text::clip;
-use crate::types::{Outcome, Pause, PauseCause, StopReason};
+use crate::types::{Outcome, Pause, PauseCause};
 
 /// How long a product has to answer an interrupt or a farewell.
 const PARTING: Duration = Duration::from_secs(3);
@@ -127,7 +127,7 @@ async fn follow(dialect: &mut dyn Dialect, turn: &mut Turn<'_>) -> Result<Outcom
         let message = tokio::select! {
             biased;
             () = turn.cx.cancelled(), if !is_interrupted => {
-                turn.halt = Some(Halt::Ended(Outcome::ended(StopReason::Aborted, "cancelled")));
+                turn.halt = Some(Halt::Ended(Outcome::cancelled()));
                 continue;
             }
             message = turn.link.next() => message?,

@@ -170,7 +170,8 @@ impl Part for NoContent {
 impl Part for Events {
     fn describe(operation: &mut Operation) {
         operation.json["responses"]["200"] = json!({
-            "description": "Server-sent events. An unnamed one holds a `Logged`, and its id is the `seq`",
+            "description": "Server-sent events. An unnamed one holds a `Logged`, and its id is \
+             the `seq`",
             "content": { "text/event-stream": {} },
         });
     }

@@ -153,7 +153,10 @@ impl Server {
             "next": next,
         }));
         if !working.is_empty() {
-            let line = |it: &AgentInfo| json!({ "id": it.id, "label": it.label, "activity": activity(it) });
+            let line = |it: &AgentInfo| {
+                let AgentInfo { id, label, .. } = it;
+                json!({ "id": id, "label": label, "activity": activity(it) })
+            };
             report["working"] = tree.working.saturating_sub(1).into();
             report["oldest_working"] = working.iter().map(line).collect();
         }

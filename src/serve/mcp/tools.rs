@@ -91,7 +91,8 @@ pub(super) struct StartTasks {
     pub(super) label: Option<String>,
     /// A JSON Schema that each answer must fit
     pub(super) schema: Option<JsonObject>,
-    /// The only tools that agents get, such as ["read", "glob", "grep"]. Omit it for all; [] is none
+    /// The only tools that agents get, such as ["read", "glob", "grep"]. Omit it for all; [] is
+    /// none
     pub(super) tools: Option<Vec<String>>,
     /// Give each agent a git branch of its own, cut from HEAD. Its row names the branch
     #[serde(default)]

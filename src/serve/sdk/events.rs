@@ -35,7 +35,8 @@ fn text_block(text: &str) -> Value {
 }
 
 fn message(id: Seq, role: &str, source: &str, content: Vec<Value>) -> Value {
-    json!({ "id": id.0.to_string(), "role": role, "content": content, "source": { "kind": source } })
+    let id = id.0.to_string();
+    json!({ "id": id, "role": role, "content": content, "source": { "kind": source } })
 }
 
 impl Events {

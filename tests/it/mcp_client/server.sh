@@ -1,3 +1,4 @@
+# shellcheck shell=bash
 # An MCP server whose tools misbehave on request. It notes each start in ./starts.
 echo $$ >>starts
 while read -r line; do
