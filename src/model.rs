@@ -14,6 +14,7 @@ mod error;
 mod gate;
 mod hosted;
 mod http;
+mod markup;
 mod route;
 mod sse;
 #[cfg(test)]

@@ -17,8 +17,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use actix::{
-    Actor, ActorContext, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message,
-    SpawnHandle, WrapFuture,
+    Actor, ActorContext, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message, WrapFuture,
 };
 use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
@@ -107,8 +106,8 @@ enum Ownership {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
     Idle,
-    /// The open batch waits for more, until this timer at the latest.
-    Gathering(SpawnHandle),
+    /// The open batch waits a moment for more.
+    Gathering,
     /// A commit is in flight, or about to be.
     Committing,
     /// The last commit is in flight.

@@ -98,8 +98,8 @@ pub(crate) struct Tree {
     batch: Batch,
     dirty: BTreeMap<AgentId, Dirt>,
     effects: Vec<Effect>,
-    /// Ended nodes of the batch in flight, to forget when it has committed.
-    retiring: Vec<AgentId>,
+    /// While a batch is in flight: the nodes that it ends, to forget when it has committed.
+    retiring: Option<Vec<AgentId>>,
 }
 
 impl Tree {
@@ -139,7 +139,7 @@ impl Tree {
             batch: Batch::default(),
             dirty: BTreeMap::new(),
             effects: Vec::new(),
-            retiring: Vec::new(),
+            retiring: None,
         };
         let working = nodes.iter().filter(|node| node.state.status != AgentStatus::Ready);
         let working: Vec<_> = working.map(|node| node.id).collect();
@@ -217,14 +217,15 @@ impl Tree {
     /// Starts what can start, and hands over the open batch with its effects. No other batch
     /// may be taken until this one has [committed](Self::committed).
     pub(crate) fn take(&mut self, now: Timestamp) -> (Batch, Vec<Effect>) {
+        assert!(self.retiring.is_none(), "a tree has one batch in flight at a time");
         self.now = now;
         self.schedule();
         self.watch_for_stall();
-        let mut batch = std::mem::take(&mut self.batch);
+        let (mut batch, mut retiring) = (std::mem::take(&mut self.batch), Vec::new());
         for (id, dirt) in std::mem::take(&mut self.dirty) {
             let Node { descriptor, profile, state, answers, .. } = &self.nodes[&id].node;
             if state.status == AgentStatus::Ready && !id.is_root() {
-                self.retiring.push(id);
+                retiring.push(id);
             }
             let state = state.clone();
             if dirt == Dirt::New {
@@ -238,7 +239,7 @@ impl Tree {
                 batch.updated.push(NodeUpdate { id, state, answers });
             }
         }
-        self.tally.updated_at = now;
+        (self.tally.updated_at, self.retiring) = (now, Some(retiring));
         batch.tally = self.tally.clone();
         batch.release = self.active.is_empty();
         (batch, std::mem::take(&mut self.effects))
@@ -246,7 +247,7 @@ impl Tree {
 
     /// The batch last taken is durable, so the store now speaks for the agents that it ended.
     pub(crate) fn committed(&mut self) {
-        for id in std::mem::take(&mut self.retiring) {
+        for id in self.retiring.take().unwrap_or_default() {
             let ended = self.node(id).state.status == AgentStatus::Ready;
             if ended && !self.dirty.contains_key(&id) {
                 self.nodes.remove(&id);

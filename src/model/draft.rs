@@ -6,16 +6,13 @@ use std::mem::take;
 use serde_json::{Map, Value};
 
 use super::ModelError;
+use super::markup::holds_call;
 use crate::types::{Block, Reply, ReplyStop, ToolCall, Usage};
 
 /// How deep a reply's JSON may nest. Parsers stop at 128, and a stored reply sits a few levels in.
 const MAX_DEPTH: usize = 64;
 /// What a block counts for beyond its text, so that endless empty ones reach the size limit too.
 const BLOCK_BYTES: usize = 32;
-
-/// How chat templates open a call. In an answer, they mean that the server's parser missed one.
-const CALL_MARKUP: [&str; 5] =
-    ["<tool_call>", "<function=", "[TOOL_CALLS]", "<|tool_calls_section_begin|>", "<｜tool▁call"];
 
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Draft {
@@ -112,7 +109,7 @@ impl Draft {
         let text = reply.text();
         match stop {
             ReplyStop::End if text.is_empty() => return retry("the model's reply was empty"),
-            ReplyStop::End if has_call_markup(&reply, &text) => {
+            ReplyStop::End if holds_call(&text, reasoning(&reply)) => {
                 return retry(
                     "the model wrote a tool call as text; check that the server's tool-call \
                      parser and chat template suit this model",
@@ -206,29 +203,6 @@ fn too_deep(value: &Value, levels: usize) -> bool {
     }
 }
 
-/// The parts of `text` outside code fences and backticks, where markup is quoted and not called.
-fn prose(text: &str) -> impl Iterator<Item = &str> {
-    let mut fence = None;
-    let unfenced = text.lines().map(str::trim_start).filter(move |line| {
-        let marks = &line[..line.len() - line.trim_start_matches(['`', '~']).len()];
-        match fence {
-            Some(open) => fence = fence.filter(|_| !marks.starts_with(open)),
-            None if marks.len() >= 3 && !line[marks.len()..].contains('`') => fence = Some(marks),
-            None => return true,
-        }
-        false
-    });
-    unfenced.flat_map(|line| line.split('`').step_by(2))
-}
-
-fn has_call_markup(reply: &Reply, text: &str) -> bool {
-    let opens_call = |prose: &str, tag| {
-        prose.starts_with(tag)
-            || prose.split(tag).skip(1).any(|rest| rest.trim_start().starts_with('{'))
-    };
-    // DeepSeek's parser can also leave a call in the reasoning.
-    let reasoning =
-        reply.blocks.iter().flat_map(|block| raw(block).values()).filter_map(Value::as_str);
-    prose(text).any(|prose| CALL_MARKUP.into_iter().any(|tag| opens_call(prose, tag)))
-        || reasoning.chain([text]).flat_map(prose).any(|prose| prose.contains("｜DSML｜"))
+fn reasoning(reply: &Reply) -> impl Iterator<Item = &str> {
+    reply.blocks.iter().flat_map(|block| raw(block).values()).filter_map(Value::as_str)
 }

@@ -13,6 +13,7 @@ use std::borrow::Cow;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
@@ -39,17 +40,28 @@ pub(super) struct Dialect {
     /// Mistral takes only call ids of nine letters and digits, and no user message straight after
     /// a result.
     mistral: AtomicBool,
-    /// Groq and Cerebras refuse the reasoning that they sent.
-    refuses_reasoning: AtomicBool,
     /// Gemini refuses a call of the current turn that has no signature.
     gemini: bool,
-    /// DeepSeek wants `reasoning_content` on every assistant message, if only an empty one.
-    wants_reasoning: AtomicBool,
+    reasoning: Mutex<Reasoning>,
     /// The server has refused the one field of the tail that a request can do without.
     bare: AtomicBool,
     /// Claude binds a thinking block to all that came before it, which a compaction or a fork
     /// changes. Only a model that has complained of that is sure to take the remedy.
     unbinding: AtomicBool,
+}
+
+/// What a Chat Completions server wants of earlier reasoning. Later variants rest on better
+/// evidence, and a dialect only moves down the list.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Reasoning {
+    AsItCame,
+    /// It has sent `reasoning_content`, and may want that on every assistant message, if only an
+    /// empty one, as DeepSeek does.
+    Expected,
+    /// It has refused what it sent, as Groq and Cerebras do.
+    Refused,
+    /// It has asked for `reasoning_content`.
+    Demanded,
 }
 
 impl Dialect {
@@ -64,9 +76,13 @@ impl Dialect {
             anthropic: host == "api.anthropic.com",
             claude_by_openrouter: is("openrouter") && spec.model().contains("anthropic/"),
             mistral: (is("mistral") || spec.model().to_lowercase().contains("stral")).into(),
-            refuses_reasoning: false.into(),
+
             gemini: is("gemini") || host == "generativelanguage.googleapis.com",
-            wants_reasoning: is("deepseek").into(),
+            reasoning: Mutex::new(if is("deepseek") {
+                Reasoning::Expected
+            } else {
+                Reasoning::AsItCame
+            }),
             bare: false.into(),
             unbinding: false.into(),
         }
@@ -150,8 +166,14 @@ impl Dialect {
 
     /// Changes whenever [`Self::encode`] comes to give other bytes for the same message.
     pub(super) fn edition(&self) -> u8 {
-        let flags = [&self.mistral, &self.wants_reasoning, &self.refuses_reasoning];
-        flags.into_iter().map(|flag| u8::from(flag.load(Relaxed))).sum()
+        u8::from(self.mistral.load(Relaxed)) + *self.reasoning.lock() as u8
+    }
+
+    /// Takes `evidence` into account, and gives what the server is now thought to want.
+    fn learn(&self, evidence: Reasoning) -> Reasoning {
+        let mut reasoning = self.reasoning.lock();
+        *reasoning = evidence.max(*reasoning);
+        *reasoning
     }
 
     /// Learns from a refusal. Returns whether the same messages, sent now, might avoid it. If
@@ -159,33 +181,12 @@ impl Dialect {
     pub(super) fn adapt(&self, refusal: &str) -> bool {
         let refusal = refusal.to_lowercase();
         let says = |words: &str| refusal.contains(words);
-        let is_unwanted = [
-            "unsupported",
-            "not supported",
-            "not permitted",
-            "not allowed",
-            "unrecognized",
-            "unknown",
-            "unexpected",
-        ]
-        .into_iter()
-        .any(says);
-        let wants_nine = says("tool")
-            && says("id")
-            && ["length of 9", "{9}", "9 ", "nine"].into_iter().any(says);
-        let relearn = |flag: &AtomicBool| {
-            flag.store(true, Relaxed);
-            false
-        };
         let flag = match self.wire {
             Wire::Chat if says("stream_options") => &self.bare,
-            Wire::Chat if wants_nine || says("role 'user' after role 'tool'") => {
-                return relearn(&self.mistral);
+            Wire::Chat => {
+                chat::adapt(self, &refusal);
+                return false;
             }
-            Wire::Chat if says("reasoning") && is_unwanted && !says("reasoning_effort") => {
-                return relearn(&self.refuses_reasoning);
-            }
-            Wire::Chat if says("reasoning_content") => return relearn(&self.wants_reasoning),
             Wire::Messages if says("bound to a different conversation") => &self.unbinding,
             Wire::Messages if says("cache_control") => &self.bare,
             Wire::Responses if says("encrypted content is not supported") => &self.bare,

@@ -16,6 +16,9 @@ const SECRET_WORDS: &[&str] =
 /// Unless its last word says that it holds a secret's place, as in `SSH_AUTH_SOCK`.
 const PLACES: &[&str] = &["FILE", "PATH", "DIR", "SOCK"];
 
+/// Last words that name something about a secret, and not the secret.
+const DETAILS: &[&str] =
+    &["URL", "URI", "ENDPOINT", "HOST", "MODE", "METHOD", "TYPE", "ID", "NAME", "USER"];
 /// A shorter key is a placeholder such as `lm-studio`, and may well be part of a path.
 const SHORTEST_KEY: usize = 12;
 
@@ -27,12 +30,9 @@ impl Keys {
     pub(crate) fn of(settings: &Settings) -> Self {
         let own = settings.environment.0.iter().filter(|(name, _)| holds_key(settings, name));
         let own = own.map(|(_, value)| value.trim());
-        let providers = settings.providers.values().map(|provider| &provider.env);
-        let variables =
-            providers.chain(settings.mcp.values().map(|server| &server.env)).flat_map(given);
-        // A header's last word leaves out a scheme, such as `Bearer`.
-        let headers = settings.mcp.values().flat_map(|server| given(&server.headers));
-        let keys = own.chain(variables).chain(headers.filter_map(|value| value.rsplit(' ').next()));
+        let servers = settings.mcp.values().flat_map(|server| [&server.env, &server.headers]);
+        let tables = settings.providers.values().map(|provider| &provider.env).chain(servers);
+        let keys = own.chain(tables.flat_map(given));
         let keys = keys.filter(|key| key.len() >= SHORTEST_KEY);
         Self(keys.map(str::to_owned).collect())
     }
@@ -98,8 +98,10 @@ impl Masker {
 /// The keys in a table of the config. Masking spoils ordinary text, so `AUTH_URL` is none.
 fn given(table: &Secrets) -> impl Iterator<Item = &str> {
     table.0.iter().filter_map(|(name, value)| {
-        let last_word = name.rsplit(['_', '-']).next()?;
-        (looks_secret(last_word, value) && !value.starts_with('/')).then(|| value.trim())
+        let last_word = name.rsplit(['_', '-']).next()?.to_ascii_uppercase();
+        let is_file = value.starts_with('/') && last_word == "CREDENTIALS";
+        let is_key = looks_secret(name, value) && !DETAILS.contains(&&*last_word) && !is_file;
+        is_key.then(|| value.trim().trim_start_matches("Bearer "))
     })
 }
 
@@ -149,12 +151,12 @@ mod tests {
         for change in [
             "providers.codex.env.CODEX_API_KEY=codex-0123456",
             "providers.codex.env.AUTH_MODE=client_secret",
-            "mcp.git.env.GITHUB_TOKEN=github-012345",
+            "mcp.git.env.GITHUB_TOKEN_2=/ithub-012345",
             "mcp.web.headers.Authorization=Bearer bearer-012345",
         ] {
             settings.set(change).unwrap();
         }
-        let text = "correct horse codex-0123456 client_secret github-012345 Bearer bearer-012345";
+        let text = "correct horse codex-0123456 client_secret /ithub-012345 Bearer bearer-012345";
         let masked = "************* ************* client_secret ************* Bearer *************";
         assert_eq!(Keys::of(&settings).masked(text.into()), masked);
     }

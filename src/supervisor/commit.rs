@@ -26,17 +26,19 @@ impl Supervisor {
         let Some(open) = &mut self.open else { return };
         let active = open.activations.len();
         let is_due = active < BUSY || 2 * open.replies.len() >= active;
-        match open.phase {
-            Phase::Idle if !is_due => {
-                open.phase = Phase::Gathering(ctx.run_later(GATHERING, Self::commit))
-            }
-            Phase::Idle | Phase::Gathering(_) if is_due => {
-                if let Phase::Gathering(timer) =
-                    std::mem::replace(&mut open.phase, Phase::Committing)
-                {
-                    ctx.cancel_future(timer);
-                }
+        match (open.phase, is_due) {
+            (Phase::Idle | Phase::Gathering, true) => {
+                open.phase = Phase::Committing;
                 ctx.spawn(actix::fut::ready(()).map(|(), this: &mut Self, ctx| this.commit(ctx)));
+            }
+            (Phase::Idle, false) => {
+                open.phase = Phase::Gathering;
+                // Actix may still run a timer that is cancelled, so the timer looks for itself.
+                ctx.run_later(GATHERING, |this, ctx| {
+                    if this.open.as_ref().is_some_and(|open| open.phase == Phase::Gathering) {
+                        this.commit(ctx);
+                    }
+                });
             }
             _ => {}
         }

@@ -101,13 +101,19 @@ impl Map {
     pub(crate) fn vet_check(&self) -> Result<()> {
         let Some(check) = &self.check else { return Ok(()) };
         let names = || self.rows.columns().iter().map(String::as_str);
-        // Braces in single quotes are a program's own, as in `jq '{name}'`.
-        let shell =
-            Template::from(check.split('\'').step_by(2).collect::<String>().replace("${", "$"));
-        if let Some(name) = shell.braced().find_map(|name| find(name, names().chain([ITEM]))) {
-            let fix = format!("for {{{name}}}, write \"${}\"", rows::variable(name));
-            return Err(Error::invalid(format!("a check is not filled in: {fix}")));
+        let braced = |text: String| {
+            let template = Template::from(text.replace("${", "$"));
+            let name = template.braced().find_map(|name| find(name, names().chain([ITEM])))?;
+            Some(format!(
+                "a check is not filled in: for {{{name}}}, write \"${}\"",
+                rows::variable(name)
+            ))
+        };
+        // Braces in single quotes may be a program's own, as in `jq '{name}'`.
+        if let Some(fault) = braced(check.split('\'').step_by(2).collect()) {
+            return Err(Error::invalid(fault));
         }
+        braced(check.clone()).inspect(|doubt| tracing::warn!("{doubt}"));
         let mut seen = HashSet::new();
         let mut shared = names().map(rows::variable).filter(|it| !seen.insert(it.clone()));
         shared.find(|variable| check.contains(variable)).map_or(Ok(()), |variable| {

@@ -66,15 +66,20 @@ impl Rows {
 
     /// A row and its cells as variables, in which no shell takes them for code.
     pub(super) fn variables(&self, index: usize) -> BTreeMap<String, String> {
-        let (item, mut room) = (self.item(index), VARIABLES_BYTES);
-        let whole = (ITEM, self.prompt(index, &format!("{{{ITEM}}}").into()));
+        let item = self.item(index);
+        let whole = (variable(ITEM), self.prompt(index, &format!("{{{ITEM}}}").into()));
         let cells =
-            self.columns.iter().map(|name| (name.as_str(), text_of(&item[name]).into_owned()));
-        let mut fits = |value: &str| {
-            !value.contains('\0') && room.checked_sub(value.len()).map(|left| room = left).is_some()
-        };
-        let all = cells.chain([whole]).filter(|(_, value)| fits(value));
-        all.map(|(name, value)| (variable(name), value)).collect()
+            self.columns.iter().map(|name| (variable(name), text_of(&item[name]).into_owned()));
+        let mut all: Vec<_> =
+            cells.chain([whole]).filter(|(_, value)| !value.contains('\0')).collect();
+        all.sort_by_key(|(_, value)| value.len());
+        let mut size = 0;
+        all.into_iter()
+            .take_while(|(_, value)| {
+                size += value.len();
+                size <= VARIABLES_BYTES
+            })
+            .collect()
     }
 
     fn push(&mut self, item: &impl Serialize) -> Result<(), String> {

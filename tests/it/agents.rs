@@ -534,3 +534,22 @@ async fn a_failed_one_shot_stays_failed_when_the_operator_steers_its_child() {
     assert_has(&last_heard(&model, "ROOT"), r#"status="error""#);
     assert_eq!(of(model.talks(), "ONCE").len(), 2);
 }
+
+#[tokio::test]
+async fn a_busy_tree_whose_parents_message_and_kill_their_children_ends_each_once() {
+    let model = ScriptedModel::new(async |talk| {
+        // Uneven replies make some batches fill up and others wait out their time.
+        tokio::time::sleep(std::time::Duration::from_millis(fastrand::u64(..6))).await;
+        match (talk.task(), talk.step()) {
+            ("ROOT", 0) => Say::calls((0..100).map(|_| child("PARENT"))),
+            ("PARENT", 0) => Say::calls([child("LEAF")]),
+            ("PARENT", 1) => Say::call(
+                "send_message",
+                json!({ "agent_id": first_child(&talk), "message": "more" }),
+            ),
+            ("PARENT", 2) => Say::call("job_kill", json!({ "job_id": first_child(&talk) })),
+            _ => Say::text("done"),
+        }
+    });
+    assert_eq!(heard(&model, &[]).await.matches("<rookery:ended").count(), 100);
+}

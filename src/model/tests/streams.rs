@@ -192,6 +192,10 @@ fn a_call_written_as_text_is_asked_for_again_unless_it_is_quoted() {
         "It looks like:\n```\n<｜DSML｜tool_calls>\n```",
         "Qwen opens with <tool_call>.",
         "~~~\n<tool_call>{}\n~~~",
+        "So:\n\n    <tool_call>{}</tool_call>",
+        "> <tool_call>{}</tool_call>",
+        "- ```\n<tool_call>{}\n  ```",
+        "It writes <tool_call>{}</tool_call>, which is right.",
         "````md\n```\n<tool_call>{}\n```\n````",
     ] {
         assert_eq!(said(&[quote]).unwrap().blocks, [Block::text(quote)]);

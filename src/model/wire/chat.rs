@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 
 use super::decode::{Str, parse, recount, said};
 use super::schema::portable;
-use super::{Dialect, Json};
+use super::{Dialect, Json, Reasoning};
 use crate::model::ModelError;
 use crate::model::draft::{Draft, append};
 use crate::types::{Block, CallResult, Preamble, Reply, ReplyStop, ToolCall};
@@ -50,20 +50,17 @@ pub(super) fn user(out: &mut Json, dialect: &Dialect, results: &[CallResult], te
 
 pub(super) fn assistant(out: &mut Json, dialect: &Dialect, reply: &Reply, own: bool) {
     out.raw(r#",{"role":"assistant""#);
-    if !dialect.refuses_reasoning.load(Relaxed) {
-        let fields = reply.blocks.iter().filter(|_| own).filter_map(|block| match block {
-            Block::Opaque { raw } => Some(raw),
-            _ => None,
-        });
-        let mut has_content = false;
-        for (name, value) in fields.flatten() {
-            has_content |= name == "reasoning_content";
-            out.put(",", name).put(":", value);
-        }
-        // A server that has sent `reasoning_content` once may want it on every assistant message.
-        if dialect.wants_reasoning.fetch_or(has_content, Relaxed) && !has_content {
-            out.raw(r#","reasoning_content":"""#);
-        }
+    let reasoned = reply.blocks.iter().filter(|_| own).filter_map(|block| match block {
+        Block::Opaque { raw } => Some(raw),
+        _ => None,
+    });
+    let has_content = reasoned.clone().any(|raw| raw.contains_key("reasoning_content"));
+    let wanted = dialect.learn(if has_content { Reasoning::Expected } else { Reasoning::AsItCame });
+    for (name, value) in reasoned.flatten().filter(|_| wanted != Reasoning::Refused) {
+        out.put(",", name).put(":", value);
+    }
+    if matches!(wanted, Reasoning::Expected | Reasoning::Demanded) && !has_content {
+        out.raw(r#","reasoning_content":"""#);
     }
     out.put(r#","content":"#, &Some(reply.text()).filter(|text| !text.is_empty()));
     if reply.calls().next().is_some() {
@@ -77,6 +74,28 @@ pub(super) fn assistant(out: &mut Json, dialect: &Dialect, reply: &Reply, own: b
         out.raw("]");
     }
     out.raw("}");
+}
+
+/// Learns from a `refusal`, in lower case, how the server wants messages encoded.
+pub(super) fn adapt(dialect: &Dialect, refusal: &str) {
+    const UNWANTED: &[&str] = &[
+        "unsupported",
+        "not supported",
+        "not permitted",
+        "not allowed",
+        "unrecognized",
+        "unknown",
+    ];
+    let says = |phrases: &[&str]| phrases.iter().any(|phrase| refusal.contains(phrase));
+    let wants_short_ids = says(&["call id", "call_id"])
+        && says(&["length of 9", "{9}", "9 alphanumeric", "9 char", "nine"]);
+    if wants_short_ids || says(&["role 'user' after role 'tool'"]) {
+        dialect.mistral.store(true, Relaxed);
+    } else if says(UNWANTED) && says(&["reasoning_content", "reasoning_details", "'reasoning'"]) {
+        dialect.learn(Reasoning::Refused);
+    } else if says(&["reasoning_content"]) {
+        dialect.learn(Reasoning::Demanded);
+    }
 }
 
 #[derive(Deserialize)]

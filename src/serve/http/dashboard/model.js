@@ -112,13 +112,13 @@ export class Tree {
   }
 
   /** @param {AgentInfo} info @returns {State} */
-  #state({ status, stop_reason, approval, activity, kind, active_at }) {
+  #state({ status, stop_reason, approval, hold, kind, active_at }) {
     if (status === 'ready' && stop_reason === 'aborted') return 'stopped'
     if (status === 'ready') return (stop_reason ?? 'completed') === 'completed' ? 'done' : 'failed'
     if (approval) return 'approval'
     if (!this.isLive) return 'paused'
     if (status === 'idle' || kind === 'workflow') return 'waiting'
-    if (activity === 'queued') return 'queued'
+    if (hold === 'queued') return 'queued'
     return this.now - active_at > SILENT_MS ? 'silent' : 'working'
   }
 

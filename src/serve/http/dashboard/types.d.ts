@@ -38,6 +38,7 @@ interface AgentInfo {
   continuable: boolean
   status: 'running' | 'idle' | 'ready'
   activity: string | null
+  hold: 'queued' | 'delayed' | null
   approval: Approval | null
   stop_reason: string | null
   steps: number
