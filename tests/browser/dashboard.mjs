@@ -59,10 +59,13 @@ const scenes = {
     await sees('#agent-title', 'right')
     const message = page.getByLabel('Message', { exact: true })
     await message.fill('for later')
+    // A message that was read stays read, even while its agent's log has not come again.
+    await page.route(/\/events/, route => route.abort())
     await page.locator('#rows .name', { hasText: 'left' }).click()
     await sees('#agent-title', 'left')
     assert.equal(await message.inputValue(), '')
     assert.equal(await page.locator('#unread li').count(), 0)
+    await page.unrouteAll()
     await page.locator('#rows .name', { hasText: 'right' }).click()
     await sees('#agent-title', 'right')
     await click('Send')

@@ -20,7 +20,7 @@ const field = find('#compose textarea', HTMLTextAreaElement)
 
 /** What was typed to each agent and not yet sent. @type {Map<string, string>} */
 const unsent = new Map()
-/** Messages from this page, by agent and id. The log has one only once it is read. @type {Map<string, Map<string, Letter>>} */
+/** Unread messages from this page, by agent and id. The log has one only once it is read. @type {Map<string, Map<string, Letter>>} */
 const sent = new Map()
 
 const clock = new Intl.DateTimeFormat(undefined, { dateStyle: 'medium', timeStyle: 'medium' })
@@ -151,8 +151,9 @@ export class Transcript {
     // While a large tree loads, a long log's items would be laid out only to leave again.
     const isPassing = this.tree.isBehind && log.childElementCount + this.unpainted.length > FIRST_ITEMS
     if (!isPassing) this.#append()
-    const unread = [...(sent.get(this.agent.info.id) ?? [])].filter(([id]) => !this.read.has(id))
-    reconcile(waiting, new Map(unread), ({ message, steer }) =>
+    const unread = sent.get(this.agent.info.id) ?? new Map()
+    for (const id of unread.keys()) if (this.read.has(id)) unread.delete(id)
+    reconcile(waiting, unread, ({ message, steer }) =>
       item('mail', steer ? 'Sent. It is read at the next step' : 'Sent. It waits for a turn of its own', prose(message)))
     if (followsEnd) scroll.scrollTop = scroll.scrollHeight
   }
