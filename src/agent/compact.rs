@@ -113,11 +113,11 @@ impl Turn<'_> {
             let prompt = Prompt { preamble: &preamble, messages: &[message], tokens };
             let listener = Listener { scope: self.scope, streamed: None };
             match listener.request(&self.route, prompt).await {
-                Ok(reply) if reply.text().trim().is_empty() => {
+                Ok(reply) if reply.answer().trim().is_empty() => {
                     return Err(Fault::Failed("the model gave no summary of the history".into()));
                 }
                 Ok(reply) => {
-                    (summary, record) = (clip(&reply.text(), room / 6, "").into_owned(), rest)
+                    (summary, record) = (clip(&reply.answer(), room / 6, "").into_owned(), rest)
                 }
                 Err(Fault::Overflow(_)) if halvings < MAX_HALVINGS => halvings += 1,
                 Err(fault) => return Err(fault),

@@ -208,7 +208,7 @@ impl History {
         };
         self.calls = reply.calls().map(call).collect();
 
-        let (turn, text) = (&mut self.turn, reply.text());
+        let (turn, text) = (&mut self.turn, reply.answer());
         let is_answer = self.calls.is_empty() || reply.stop == ReplyStop::Refusal;
         let is_botched = !is_answer && self.calls.iter().all(|call| call.result.is_some());
         turn.stopped = is_answer.then_some(reply.stop);

@@ -75,6 +75,16 @@ impl Reply {
         texts.collect()
     }
 
+    /// The text less what the model marked as commentary, unless that is all there is.
+    pub(crate) fn answer(&self) -> String {
+        let is_aside = |raw: &Map<_, _>| raw.get("phase").is_some_and(|it| it == "commentary");
+        let texts = self.blocks.iter().filter_map(|block| match block {
+            Block::Text { text, raw } if !is_aside(raw) => Some(text.clone()),
+            _ => None,
+        });
+        texts.reduce(|all, more| all + &more).unwrap_or_else(|| self.text())
+    }
+
     /// The tool calls, in order.
     pub fn calls(&self) -> impl Iterator<Item = &ToolCall> {
         self.blocks.iter().filter_map(|block| match block {

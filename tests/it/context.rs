@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use futures::TryStreamExt;
 use rookery::log::{Entry, LogQuery};
+use rookery::model::Block;
 use rookery::testing::{Say, ScriptedModel, Talk};
 use rookery::{StopReason, TreeStatus};
 use serde_json::json;
@@ -125,6 +126,21 @@ async fn requests_share_their_prefix_and_a_default_child_starts_under_12_kb() {
         assert!(a[1].bytes().len() - shared(&a[1], &a[2]) < 150, "{model}");
         assert!(a[0].system().ends_with("\n\nMind the owls."));
     }
+}
+
+#[tokio::test]
+async fn commentary_stays_in_the_history_and_out_of_the_answer() {
+    let site = Site::new(async |_| {
+        let phases = [("commentary", "I will count."), ("final_answer", "12 rooks")];
+        Say::blocks(phases.map(|(phase, text)| Block::Text {
+            text: text.into(),
+            raw: [("phase".into(), phase.into())].into_iter().collect(),
+        }))
+    })
+    .await;
+    let answer = site.ok(&["run", "ROOT", "--model", "openai-responses/scripted"]).await;
+    assert_eq!(answer, "12 rooks");
+    assert_has(&site.ok(&["log"]).await, "I will count.");
 }
 
 #[tokio::test]
