@@ -1,5 +1,7 @@
 //! Telling secrets from other values, and masking the keys in what programs print.
 
+use std::path::Path;
+
 use memchr::memmem;
 
 use super::capture::whole_characters;
@@ -17,8 +19,11 @@ const SECRET_WORDS: &[&str] =
 const PLACES: &[&str] = &["FILE", "PATH", "DIR", "SOCK"];
 
 /// Last words that name something about a secret, and not the secret.
-const DETAILS: &[&str] =
-    &["URL", "URI", "ENDPOINT", "HOST", "MODE", "METHOD", "TYPE", "ID", "NAME", "USER"];
+const DETAILS: &[&str] = &[
+    "URL", "URI", "ENDPOINT", "HOST", "MODE", "METHOD", "TYPE", "ID", "NAME", "USER", "DOMAIN",
+    "AUDIENCE", "ISSUER", "REGION",
+];
+
 /// A shorter key is a placeholder such as `lm-studio`, and may well be part of a path.
 const SHORTEST_KEY: usize = 12;
 
@@ -33,8 +38,10 @@ impl Keys {
         let servers = settings.mcp.values().flat_map(|server| [&server.env, &server.headers]);
         let tables = settings.providers.values().map(|provider| &provider.env).chain(servers);
         let keys = own.chain(tables.flat_map(given));
-        let keys = keys.filter(|key| key.len() >= SHORTEST_KEY);
-        Self(keys.map(str::to_owned).collect())
+        let mut keys: Vec<_> =
+            keys.filter(|key| key.len() >= SHORTEST_KEY).map(str::to_owned).collect();
+        keys.dedup();
+        Self(keys)
     }
 
     pub(crate) fn longest(&self) -> usize {
@@ -97,12 +104,14 @@ impl Masker {
 
 /// The keys in a table of the config. Masking spoils ordinary text, so `AUTH_URL` is none.
 fn given(table: &Secrets) -> impl Iterator<Item = &str> {
-    table.0.iter().filter_map(|(name, value)| {
+    let keys = table.0.iter().filter_map(|(name, value)| {
         let last_word = name.rsplit(['_', '-']).next()?.to_ascii_uppercase();
-        let is_file = value.starts_with('/') && last_word == "CREDENTIALS";
-        let is_key = looks_secret(name, value) && !DETAILS.contains(&&*last_word) && !is_file;
-        is_key.then(|| value.trim().trim_start_matches("Bearer "))
-    })
+        let is_file = || value.starts_with('/') && Path::new(value).exists();
+        let is_key = looks_secret(name, value) && !DETAILS.contains(&&*last_word) && !is_file();
+        is_key.then(|| value.trim())
+    });
+    // A token also turns up without its scheme, such as `Bearer`.
+    keys.flat_map(|key| [key, key.rsplit(' ').next().unwrap_or(key)])
 }
 
 pub(super) fn holds_key(settings: &Settings, name: &str) -> bool {
@@ -148,16 +157,26 @@ mod tests {
     fn the_secrets_that_are_configured_for_other_programs_are_keys_too() {
         let mut settings = Settings::default();
         settings.environment.0.insert("PGPASSWORD".into(), "correct horse".into());
+        let file = concat!(env!("CARGO_MANIFEST_DIR"), "/Cargo.toml");
         for change in [
             "providers.codex.env.CODEX_API_KEY=codex-0123456",
             "providers.codex.env.AUTH_MODE=client_secret",
             "mcp.git.env.GITHUB_TOKEN_2=/ithub-012345",
+            "mcp.git.env.PASSPHRASE=battery and staple",
+            "mcp.git.env.AUTH0_DOMAIN=login.example.com",
+            &format!("mcp.git.env.TLS_KEY={file}"),
             "mcp.web.headers.Authorization=Bearer bearer-012345",
+            "mcp.app.headers.Authorization=token token-0123456",
         ] {
             settings.set(change).unwrap();
         }
-        let text = "correct horse codex-0123456 client_secret /ithub-012345 Bearer bearer-012345";
-        let masked = "************* ************* client_secret ************* Bearer *************";
-        assert_eq!(Keys::of(&settings).masked(text.into()), masked);
+        let masked = |text: &str| Keys::of(&settings).masked(text.into());
+        let tokens = ["codex-0123456", "/ithub-012345", "bearer-012345", "token-0123456"];
+        for key in tokens.into_iter().chain(["correct horse", "battery and staple"]) {
+            assert_eq!(masked(key), "*".repeat(key.len()));
+        }
+        for text in ["client_secret", "login.example.com", file, "staple"] {
+            assert_eq!(masked(text), text);
+        }
     }
 }
