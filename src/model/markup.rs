@@ -7,10 +7,18 @@ const DSML: &str = "｜DSML｜";
 
 /// Whether an answer's `text`, or its `reasoning`, makes a call. It may also just speak of one.
 pub(super) fn holds_call<'a>(text: &str, mut reasoning: impl Iterator<Item = &'a str>) -> bool {
-    let opens = |line: &str| OPENERS.iter().any(|tag| line.starts_with(tag));
+    // Four spaces make a block of code.
+    let opens = |line: &str| {
+        !line.starts_with("    ")
+            && OPENERS.iter().any(|tag| line.trim_start_matches(' ').starts_with(tag))
+    };
     let has_dsml = |line: &str| line.split('`').step_by(2).any(|prose| prose.contains(DSML));
     let opens_dsml = |line: &str| line.starts_with('<') && has_dsml(line);
-    let closes = |line: &str| line.ends_with("</tool_call>") && !line.starts_with([' ', '>']);
+    let closes = |line: &str| {
+        let call = line.strip_suffix("</tool_call>").map(str::trim_end);
+        !line.starts_with([' ', '>'])
+            && call.is_some_and(|it| it.is_empty() || it.ends_with(['}', '>']))
+    };
     unfenced(text).any(|line| opens(line) || has_dsml(line))
         || unfenced(text).last().is_some_and(|last| closes(last) && text.trim_end().ends_with(last))
         || reasoning.any(|reasoning| unfenced(reasoning).any(opens_dsml))

@@ -76,7 +76,6 @@ impl Dialect {
             anthropic: host == "api.anthropic.com",
             claude_by_openrouter: is("openrouter") && spec.model().contains("anthropic/"),
             mistral: (is("mistral") || spec.model().to_lowercase().contains("stral")).into(),
-
             gemini: is("gemini") || host == "generativelanguage.googleapis.com",
             reasoning: Mutex::new(if is("deepseek") {
                 Reasoning::Expected

@@ -182,6 +182,8 @@ fn a_call_written_as_text_is_asked_for_again_unless_it_is_quoted() {
         &["<｜｜DSML｜｜tool_calls>"],
         &["Sure.\n<tool_call>{}"],
         &["Let me look. <tool_call> {}</tool_call>"],
+        &["Let me look. <tool_call>\n{}\n</tool_call>"],
+        &[" [TOOL_CALLS]glob{}"],
     ] {
         assert!(matches!(said(leak), Err(ModelError::Transient(why)) if why.contains("parser")));
     }
@@ -191,6 +193,7 @@ fn a_call_written_as_text_is_asked_for_again_unless_it_is_quoted() {
     for quote in [
         "It looks like:\n```\n<｜DSML｜tool_calls>\n```",
         "Qwen opens with <tool_call>.",
+        "The tags are:\n- opening: <tool_call>\n- closing: </tool_call>",
         "~~~\n<tool_call>{}\n~~~",
         "So:\n\n    <tool_call>{}</tool_call>",
         "> <tool_call>{}</tool_call>",

@@ -69,6 +69,25 @@ async fn gemini_gets_a_stand_in_signature_on_another_models_calls_only() {
 }
 
 #[tokio::test]
+async fn reasoning_that_a_server_refuses_is_left_out_however_it_says_so() {
+    for refusal in [
+        "property 'messages.2.assistant.reasoning' is unsupported",
+        "Extra inputs are not permitted, field: 'messages[2].reasoning'",
+        "Unknown field \"reasoning\"",
+        "unknown field `reasoning`",
+        "Unexpected field reasoning_content",
+    ] {
+        let steps = [Say::text("hi").reasoning("hm"), Say::status(400, refusal), Say::text("on")];
+        let (_server, route) = serve(CHAT, &[], in_turn(steps)).await;
+        let reply = Message::Assistant(ask(&route, &[]).await.unwrap());
+        let has_reasoning = || String::from_utf8_lossy(&route.encode(&reply)).contains("reasoning");
+        assert!(has_reasoning());
+        ask(&route, &[]).await.ok();
+        assert!(!has_reasoning(), "{refusal}");
+    }
+}
+
+#[tokio::test]
 async fn a_model_that_needs_the_responses_wire_is_named_on_it() {
     let refusal = "To use function tools, use /v1/responses or set reasoning_effort to 'none'.";
     let (_server, route) = serve(CHAT, &[], in_turn([Say::status(400, refusal)])).await;

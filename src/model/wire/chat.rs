@@ -85,13 +85,17 @@ pub(super) fn adapt(dialect: &Dialect, refusal: &str) {
         "not allowed",
         "unrecognized",
         "unknown",
+        "unexpected field",
+        "unexpected keyword",
     ];
+    const FIELDS: &[&str] =
+        &["reasoning_content", "reasoning_details", "reasoning'", "reasoning\"", "reasoning`"];
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| refusal.contains(phrase));
     let wants_short_ids = says(&["call id", "call_id"])
         && says(&["length of 9", "{9}", "9 alphanumeric", "9 char", "nine"]);
     if wants_short_ids || says(&["role 'user' after role 'tool'"]) {
         dialect.mistral.store(true, Relaxed);
-    } else if says(UNWANTED) && says(&["reasoning_content", "reasoning_details", "'reasoning'"]) {
+    } else if says(UNWANTED) && says(FIELDS) {
         dialect.learn(Reasoning::Refused);
     } else if says(&["reasoning_content"]) {
         dialect.learn(Reasoning::Demanded);
