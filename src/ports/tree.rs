@@ -102,10 +102,13 @@ impl TreeContext {
         let (spent, limits) = (self.meter.spent(), &self.settings.limits);
         let message = match (limits.max_tokens, limits.max_cost_usd) {
             (Some(cap), _) if spent.tokens() >= cap => {
-                format!("{} tokens are spent and limits.max_tokens is {cap}", spent.tokens())
+                format!(
+                    "at least {} tokens are spent and limits.max_tokens is {cap}",
+                    spent.tokens()
+                )
             }
             (_, Some(cap)) if spent.cost_usd >= cap => {
-                format!("${:.2} is spent and limits.max_cost_usd is {cap}", spent.cost_usd)
+                format!("at least ${:.2} is spent and limits.max_cost_usd is {cap}", spent.cost_usd)
             }
             _ => return Ok(()),
         };
