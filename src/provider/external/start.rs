@@ -1,5 +1,7 @@
 //! Starting a product: its arguments, its credentials, and what it may write.
 
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -21,7 +23,7 @@ const KEY_STARTS: &[&str] = &["sk-", "AIza", "eyJ"];
 pub(super) struct Site {
     pub(super) provider: External,
     pub(super) request: StartRequest,
-    /// A folder of its own, which goes with the session.
+    /// A folder of its own, which goes with the session. It may hold the conversation.
     scratch: TempDir,
 }
 
@@ -47,7 +49,11 @@ impl Site {
         let settings = Arc::make_mut(&mut request.workspace.settings);
         settings.sandbox.pass_env.clone_from(&provider.config.pass_env);
         let temporary = settings.environment.get("TMPDIR").unwrap_or("/tmp");
-        let scratch = tempfile::Builder::new().prefix("rookery-").tempdir_in(temporary)?;
+        let private = Permissions::from_mode(0o700);
+        let scratch = tempfile::Builder::new()
+            .prefix("rookery-")
+            .permissions(private)
+            .tempdir_in(temporary)?;
         let site = Self { provider, request, scratch };
         let launch = site.launch()?;
         Ok((site, launch))

@@ -163,6 +163,12 @@ async fn it_gets_only_its_own_credentials_and_they_reach_no_report() {
 }
 
 #[tokio::test]
+async fn no_other_user_can_open_its_temporary_folder() {
+    let script = r#"ls -ld "$CLAUDE_CODE_TMPDIR" >&2; exit 1"#;
+    assert_has(&start_failure("claude-code", script, &[]).await, "drwx------");
+}
+
+#[tokio::test]
 async fn an_expired_login_pauses_the_tree_until_it_is_resumed() {
     let at_start = "say 'Not logged in' >&2; exit 1";
     let mid_turn = r#"acp; refuse '{"code":-32000,"message":"Authentication required"}'; hear"#;
