@@ -41,6 +41,8 @@ impl Tree {
             subtree.extend(
                 self.nodes[&id].children.iter().filter(|child| follows(self.node(**child))),
             );
+            // Only the command itself goes unreported, not what a host has put beneath it.
+            let halt = if halt == Halt::Discarded && id != top { Halt::Killed } else { halt };
             let state = &mut self.touch(id, Dirt::State).state;
             let was_halted = state.halt.is_some();
             state.halt = state.halt.max(Some(halt));

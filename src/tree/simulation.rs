@@ -20,12 +20,14 @@ use crate::types::{
 };
 
 const NOW: Timestamp = Timestamp(0);
+/// Seeds in which a killed command has agents beneath it.
+const RARE: [u64; 2] = [5876, 7088];
 
 #[test]
 fn random_histories_keep_every_promise() {
     let seeds = std::env::var("ROOKERY_SEEDS").map_or(1500, |seeds| seeds.parse().unwrap());
     let mut seen = checker::Coverage::default();
-    for seed in 0..seeds {
+    for seed in (0..seeds).chain(RARE) {
         let run = std::panic::catch_unwind(|| World::new(seed).run());
         seen += run.unwrap_or_else(|_| panic!("seed {seed} broke a promise"));
     }
@@ -179,8 +181,8 @@ impl World {
         while let Some(id) = process.tree.missing(&command) {
             process.tree.recall(self.disk.node(id));
         }
-        let accepted = process.tree.apply(command, NOW).is_ok();
         let at = process.tree.tally.seq;
+        let accepted = process.tree.apply(command, NOW).is_ok();
         process.promises.extend(promise.filter(|_| accepted).map(|promise| promise.at(at)));
         process.has_changes = true;
     }
@@ -291,7 +293,10 @@ impl World {
                 (Act::Report { call, text: text.clone() }, Some(Promise::report(parent, text)))
             }
             (_, 90..94) => (Act::Interrupt { call, target: self.relative(me) }, None),
-            (_, 94..97) => (Act::Kill { call, target: self.relative(me) }, None),
+            (_, 94..97) => {
+                let target = self.relative(me);
+                (Act::Kill { call, target }, Some(Promise::kill(target)))
+            }
             _ => {
                 actor.must_yield = true;
                 (Act::Ask(Approval { call, tool: text, arguments: String::new() }), None)

@@ -8,8 +8,7 @@ use super::disk::Disk;
 use crate::settings::Limits;
 use crate::store::Batch;
 use crate::types::{
-    AgentId, AgentKind, AgentStatus, Entry, Halt, Link, Logged, Mail, MailKind, Sender, Seq,
-    StopReason,
+    AgentId, AgentKind, AgentStatus, Entry, Link, Logged, Mail, MailKind, Sender, Seq, StopReason,
 };
 
 /// What an accepted command commits the tree to, from a position in its log on.
@@ -18,6 +17,7 @@ pub(super) struct Promise(Seq, Terms);
 enum Terms {
     Mail { from: Option<AgentId>, to: AgentId, text: String, by_operator: bool },
     Stop(AgentId),
+    Kill(AgentId),
     Resume(AgentId),
 }
 
@@ -36,6 +36,10 @@ impl Promise {
 
     pub(super) fn stop(agent: AgentId) -> Self {
         Self(Seq(0), Terms::Stop(agent))
+    }
+
+    pub(super) fn kill(child: AgentId) -> Self {
+        Self(Seq(0), Terms::Kill(child))
     }
 
     pub(super) fn resume(root: AgentId) -> Self {
@@ -80,6 +84,8 @@ struct Agent {
     working: bool,
     in_turn: bool,
     stopped: bool,
+    /// It is a command that its owner has killed, so no notice of this ending is owed.
+    discarded: bool,
     /// It has ended a turn that its parent has not heard of.
     has_news: bool,
     last_message: Seq,
@@ -151,6 +157,11 @@ impl Checker {
     fn accept(&mut self, terms: Terms, disk: &Disk) {
         match terms {
             Terms::Resume(root) => self.agents.entry(root).or_default().stopped = false,
+            Terms::Kill(child) => {
+                let agent = self.agents.entry(child).or_default();
+                agent.discarded =
+                    agent.working && disk.nodes[&child].descriptor.kind == AgentKind::Command;
+            }
             Terms::Stop(top) => {
                 self.coverage.saw("stop");
                 self.agents.entry(top).or_default();
@@ -197,7 +208,7 @@ impl Checker {
                     "an end out of place"
                 );
                 let sends_notice = match disk.nodes[id].descriptor.link {
-                    Link::Notice => disk.nodes[id].state.halt != Some(Halt::Discarded),
+                    Link::Notice => !std::mem::take(&mut agent.discarded),
                     Link::Call(_) => agent.endings > 0,
                     Link::Journal(_) | Link::Host => false,
                 };
